@@ -1,0 +1,1 @@
+"""Turn C++ or CUDA into a complete PyTorch operator."""

@@ -1,0 +1,53 @@
+"""What to build, and what comes out."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal
+
+Language = Literal["c", "c++", "cuda"]
+
+
+@dataclass(frozen=True)
+class Options:
+    """Compiler and linker settings. Paths are absolute."""
+
+    packages: tuple[str, ...] = ()
+    include_dirs: tuple[Path, ...] = ()
+    library_dirs: tuple[Path, ...] = ()
+    libraries: tuple[str, ...] = ()
+    cflags: tuple[str, ...] = ()
+    cuda_cflags: tuple[str, ...] = ()
+    ldflags: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Unit:
+    """One translation unit: generated text and the user's files, in order. A file acts as if #included there."""
+
+    name: str
+    parts: tuple[str | Path, ...]
+    language: Language = "c++"
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """One shared library."""
+
+    label: str  # shown in progress lines and errors, such as "demo::mish"
+    units: tuple[Unit, ...]
+    options: Options = field(default_factory=Options)
+    isa: str | None = None  # a name from build.isa; None leaves the compiler's default
+    cuda_archs: tuple[str, ...] | None = None  # entries as in TORCH_CUDA_ARCH_LIST; None chooses for this machine
+    links_torch: bool = False  # depends on libtorch_cpu.so, through the stable C ABI alone
+    portable: bool = False  # for shipping: holds no path of this machine
+
+
+@dataclass(frozen=True)
+class Artifact:
+    """A library in the cache."""
+
+    path: Path
+    inputs: Mapping[Path, str]  # digest of each source and header, other than the system's, that went into it

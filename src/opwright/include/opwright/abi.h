@@ -1,0 +1,77 @@
+// The boundary between a compiled operator (a "module") and the runtime. Internal: a module only ever meets the
+// runtime that was built from the same headers. Modules link to neither the runtime nor torch.
+#pragma once
+
+#include <opwright/config.h>
+
+namespace ow::abi {
+
+constexpr int max_operands = 64;  // inputs plus outputs of one elementwise function
+constexpr int max_rank = 16;      // axes of a view, and of an elementwise iteration once axes are merged
+
+// clang-format off
+enum class DType : int32_t {
+  float32, float64, float16, bfloat16, int8, int16, int32, int64, uint8, uint16, uint32, uint64, boolean,
+  complex64, complex128,
+  generic,      // T
+  accumulator,  // acc_t<T>
+};
+// clang-format on
+
+enum class Target : int32_t { cpu, cuda, emulated };
+
+// A float, int or bool argument.
+union Scalar {
+  double real;
+  int64_t integer;
+};
+
+// Elementwise on the CPU: `count` contiguous values of the compute type at each of `data`, inputs and then outputs.
+// No pointer is null, and no output overlaps anything. Bit i of `present` is clear when input i was not given.
+using Loop = void(int64_t count, void* const* data, const Scalar* scalars, uint64_t present);
+
+// Elementwise on CUDA: the whole of one call. Every output has the full shape.
+struct Operand {
+  void* data;  // null for an input that was not given, or an output that nobody needs
+  DType dtype;
+  int64_t strides[max_rank];  // in elements
+};
+
+struct Iteration {
+  int64_t numel;            // at least 1
+  int32_t rank;             // at least 1
+  int64_t sizes[max_rank];  // fastest axis first
+  const Operand* operands;  // inputs, then outputs
+  const Scalar* scalars;
+  uint64_t present;
+};
+
+using Launch = void(const Iteration& iteration);
+
+// A general kernel takes one of these for each parameter, result and save.
+struct Argument {
+  Scalar scalar;
+  const char* text;  // a Literal string, or a tensor's name
+  void* data;
+  bool given;               // false for an optional tensor that is None
+  int32_t index;            // position among the arguments
+  int64_t sizes[max_rank];  // a view's sizes, or a tuple's items
+};
+
+using Kernel = void(const Argument* arguments);
+
+// What the runtime does for the call in progress. Each may throw.
+struct Host {
+  void (*parallel_for)(int64_t count, int64_t grain, void (*body)(int64_t begin, int64_t end, void* state),
+                       void* state);
+  void* (*scratch)(const int64_t* sizes, int32_t rank, int64_t item_bytes);
+  void (*truncate)(int32_t index, int64_t count);
+  void (*fail)(const char* message);  // always throws; the operator's name is put in front
+  void* (*stream)();                  // torch's current cudaStream_t; null under emulation
+  int64_t (*schedule)();              // the thread order that emulate_cuda() was given
+};
+
+// Each module has its own, set when it is attached.
+__attribute__((visibility("hidden"))) inline const Host* host = nullptr;
+
+}  // namespace ow::abi

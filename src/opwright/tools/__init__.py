@@ -1,0 +1,1 @@
+"""Checking, benchmarking, diagnosis and packaging."""
