@@ -43,6 +43,8 @@ class Recipe:
     cuda_archs: tuple[str, ...] | None = None  # entries as in TORCH_CUDA_ARCH_LIST; None chooses for this machine
     links_torch: bool = False  # depends on libtorch_cpu.so, through the stable C ABI alone
     portable: bool = False  # for shipping: holds no path of this machine
+    extension: bool = False  # a classic extension: symbols stay visible, and may be left for the loader to find
+    executable: bool = False  # a program, not a library
 
 
 @dataclass(frozen=True)
@@ -51,3 +53,4 @@ class Artifact:
 
     path: Path
     inputs: Mapping[Path, str]  # digest of each source and header, other than the system's, that went into it
+    log: Path | None = None  # the commands that built it, and what they printed

@@ -1,0 +1,1 @@
+"""From text to a cached shared library. Knows nothing of operators."""
