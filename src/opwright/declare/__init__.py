@@ -1,0 +1,1 @@
+"""From a Python signature to an immutable spec."""

@@ -1,0 +1,157 @@
+"""The spec of an operator with declared shapes: a kernel or a wrapped function."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from typing import Any
+
+import torch
+
+from opwright.declare import expressions, shapes
+from opwright.declare.shapes import Shape
+from opwright.declare.signature import blame, check_name, read_output
+from opwright.declare.spec import DTYPES, FLOATS, Parameter, Spec, acc, dtype_name
+
+MAX_ARGUMENTS = 60
+
+
+def complete(
+    spec: Spec,
+    *,
+    cpu: Any,
+    cuda: Any,
+    dtypes: Iterable[torch.dtype] | torch.dtype | None,
+    saves: Mapping[str, Any] | None,
+    mutates_args: Iterable[str] | str,
+    batched: bool,
+) -> Spec:
+    name = spec.qualified_name
+    with blame(name, "mutates_args"):
+        parameters = _mark_mutated(spec.parameters, mutates_args)
+    with blame(name, "dtypes"):
+        allowed = _dtypes(dtypes)
+    if not isinstance(saves, Mapping | None):
+        with blame(name, "saves"):
+            raise ValueError('it maps names to annotations, as in {"rstd": Annotated[Tensor, "*b"]}')
+    saved = []
+    for save, hint in (saves or {}).items():
+        check_name(save, f"a save of {name}")
+        with blame(name, f"save {save}"):
+            if save in ("grad", "out", "needs", *(parameter.name for parameter in parameters)):
+                raise ValueError("the name is taken; choose another")
+            saved.append(read_output(save, hint))
+    spec = replace(spec, parameters=parameters, saves=tuple(saved), dtypes=allowed, batched=batched, cpu=cpu, cuda=cuda)
+    for tensor in (*(parameters[i] for i in spec.tensors), *spec.outputs):
+        with blame(name, tensor.name):
+            _check_tensor(spec, tensor)
+    with blame(name):
+        if not spec.results and not spec.mutated:
+            raise ValueError("it returns nothing and mutates nothing; declare a result or mutates_args")
+        if len(parameters) + len(spec.outputs) > MAX_ARGUMENTS:
+            raise ValueError(f"an operator has at most {MAX_ARGUMENTS} parameters, results and saves")
+        if dtypes is not None and not spec.generic:
+            raise ValueError("dtypes= lists what T may be, but every tensor names its own dtype")
+        return _plan(spec)
+
+
+def _mark_mutated(parameters: tuple[Parameter, ...], mutates_args: Iterable[str] | str) -> tuple[Parameter, ...]:
+    names = {mutates_args} if isinstance(mutates_args, str) else set(mutates_args)
+    tensors = [parameter.name for parameter in parameters if parameter.kind == "tensor"]
+    if unknown := names - set(tensors):
+        raise ValueError(f"{unknown.pop()!r} is not one of the tensor parameters {', '.join(tensors)}")
+    return tuple(parameter._replace(mutated=parameter.name in names) for parameter in parameters)
+
+
+def _dtypes(dtypes: Iterable[torch.dtype] | torch.dtype | None) -> tuple[torch.dtype, ...]:
+    if dtypes is None:
+        return FLOATS
+    listed = tuple(dtypes) if isinstance(dtypes, Iterable) else (dtypes,)
+    if not listed or any(dtype not in DTYPES for dtype in listed):
+        raise ValueError(f"list one or more of torch's {', '.join(map(dtype_name, DTYPES))}")
+    return tuple(dict.fromkeys(listed))
+
+
+def _check_tensor(spec: Spec, tensor: Parameter) -> None:
+    if tensor.shape is None:
+        raise ValueError('it needs a shape, as in Annotated[Tensor, "n c"]; "*s" stands for any')
+    if tensor.dtype in (None, acc) and all(spec.parameters[i].optional for i in spec.generic):
+        raise ValueError("its dtype depends on T, but no required input has type T; name its dtype")
+    parameters = {parameter.name: parameter for parameter in spec.parameters}
+    for axis in tensor.shape.axes:
+        if axis.bounded and tensor.name in parameters and tensor not in spec.outputs:
+            raise ValueError(f"{axis.text!r} bounds a result; an input's size is known")
+        for leaf in expressions.leaves(axis.size):
+            if isinstance(leaf, expressions.Argument):
+                _check_argument(leaf, parameters.get(leaf.name))
+
+
+def _check_argument(leaf: expressions.Argument, parameter: Parameter | None) -> None:
+    if leaf.item is None:
+        if parameter is None or parameter.kind not in ("int", "bool"):
+            raise ValueError(f"{{{leaf.name}}} must be an int parameter; an item of a tuple is {{{leaf.name}[0]}}")
+    elif parameter is None or leaf.item >= parameter.length:
+        raise ValueError(f"{leaf.name} must be a tuple parameter with more than {leaf.item} items")
+
+
+def shape_of(tensor: Parameter) -> Shape:
+    assert tensor.shape is not None
+    return tensor.shape
+
+
+def _plan(spec: Spec) -> Spec:
+    inputs = [spec.parameters[i] for i in spec.tensors]
+    axes = [axis for tensor in (*inputs, *spec.outputs) for axis in shape_of(tensor).axes]
+    sizes = {name for axis in axes for name in (*expressions.names(axis.size), axis.bounded)}
+    if both := sizes & {axis.group for axis in axes if axis.group}:
+        raise ValueError(f"{both.pop()} is used both as a *group and as one size; rename one")
+    scalars = {parameter.name for parameter in spec.parameters if parameter.kind == "int"}
+    if both := sizes & scalars:
+        name = both.pop()
+        raise ValueError(f"{name} is both a parameter and a dimension; write {{{name}}} for the parameter's value")
+    steps, known = shapes.plan(
+        {tensor.name: shape_of(tensor) for tensor in inputs if not tensor.optional},
+        {tensor.name: shape_of(tensor) for tensor in inputs if tensor.optional},
+    )
+    spec = _resolve_outputs(replace(spec, steps=steps), known)
+    if spec.batched:
+        _check_batched(spec)
+    return spec
+
+
+def _resolve_outputs(spec: Spec, known: set[str]) -> Spec:
+    """Checks that inputs determine every output, and gives each later `k` the bound of its "k<=n"."""
+    bounds: dict[str, shapes.Axis] = {}
+    for output in spec.outputs:
+        for axis in shape_of(output).axes:
+            if axis.bounded and any(step.name == axis.bounded for step in spec.steps):
+                raise ValueError(f"{axis.bounded} is an input's dimension, so {axis.text!r} cannot bound it")
+            if axis.bounded and bounds.setdefault(axis.bounded, axis) != axis:
+                raise ValueError(f"{axis.bounded} has two different bounds")
+
+    def resolve(output: Parameter) -> Parameter:
+        axes = tuple(bounds.get(axis.text, axis) for axis in shape_of(output).axes)
+        if sum(axis.bounded is not None for axis in axes) > 1:
+            raise ValueError(f"{output.name} has more than one bounded size")
+        for axis in axes:
+            if ({axis.group} if axis.group else expressions.names(axis.size)) - known:
+                raise ValueError(
+                    f"no required input determines {axis.text!r} in {output.name}; "
+                    'use the inputs\' names, {parameter}, or a bound such as "k<=n"'
+                )
+        return output._replace(shape=Shape(axes))
+
+    return replace(spec, results=tuple(map(resolve, spec.results)), saves=tuple(map(resolve, spec.saves)))
+
+
+def _check_batched(spec: Spec) -> None:
+    group = spec.batch_group
+    for tensor in (*spec.outputs, *(spec.parameters[i] for i in spec.mutated)):
+        if group is None or shape_of(tensor).leading_group != group:
+            raise ValueError(f"with batched=True, all that it writes starts with one *group; {tensor.name} does not")
+        if any(axis.bounded for axis in shape_of(tensor).axes):
+            raise ValueError("with batched=True items are independent, so they cannot share a bounded size")
+    for i in spec.tensors:
+        shape = shape_of(spec.parameters[i])
+        if shape.group == group != shape.leading_group:
+            raise ValueError(f"with batched=True, *{group} must come first in {spec.parameters[i].name}")
