@@ -191,8 +191,8 @@ def remember(
         entry = Entry.writable(name)
         with entry.writing():
             if not (record := recall(entry)):
-                seen = {str(path): identity(path) for path in watched()}
-                record = {"label": label, "value": json.loads(json.dumps(answer())), "watched": seen}
+                record = {"label": label, "value": json.loads(json.dumps(answer()))}
+                record["watched"] = {str(path): identity(path) for path in watched()}
                 entry.write(record)
     except OSError:  # a full disk must not stop a start that needs no build
         pass
