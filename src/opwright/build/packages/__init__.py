@@ -32,8 +32,6 @@ _ALIASES = (
     ("tbb", "TBB", "libtbb-dev", "tbb-devel"),
 )
 
-_latest: dict[str, Found] = {}
-
 
 def resolve(names: tuple[str, ...]) -> Options:
     """Flags for the packages, each a pkg-config name, a CMake package or a CMake target such as "Boost::regex"."""
@@ -41,8 +39,8 @@ def resolve(names: tuple[str, ...]) -> Options:
 
 
 def watched(names: tuple[str, ...]) -> tuple[Path, ...]:
-    """The files that the latest answer for these packages came from."""
-    return tuple(dict.fromkeys(file for name in names for file in (_latest.get(name) or _find(name)).files))
+    """The files that the answer for these packages comes from."""
+    return tuple(dict.fromkeys(file for name in names for file in _find(name).files))
 
 
 def _find(name: str) -> Found:
@@ -60,7 +58,6 @@ def _find(name: str) -> Found:
     for search, spelling in searches:
         answer = search(spelling)
         if not isinstance(answer, Missing):
-            _latest[name] = answer
             return answer
         looked.append(answer.reason)
     looked.append("conda: " + (os.pathsep.join(map(str, conda_prefixes())) or "no environment is active"))

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import os
-import subprocess
 import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+
+from opwright.build import process
 
 
 @dataclass(frozen=True)
@@ -42,5 +43,5 @@ def prefixes() -> list[Path]:
 
 def ask(command: Sequence[str], environment: Mapping[str, str]) -> tuple[bool, str]:
     """Run a tool. Gives its output if it succeeds, and else its complaint."""
-    done = subprocess.run(command, env={**os.environ, **environment}, stdin=subprocess.DEVNULL, capture_output=True)
-    return done.returncode == 0, os.fsdecode(done.stderr if done.returncode else done.stdout).strip()
+    result = process.run(command, env=environment, timeout=300)
+    return result.ok, (result.stdout if result.ok else result.stderr).strip()

@@ -38,7 +38,7 @@ def find(name: str) -> Found | Missing:
     files: dict[str, Path] = {}
     pending = [name]
     for package in pending:
-        if file := next((file for folder in folders if (file := folder / f"{package}.pc").is_file()), None):
+        if file := next(filter(Path.is_file, (folder / f"{package}.pc" for folder in folders)), None):
             files[package] = file
             lines = query("--print-requires", "--print-requires-private", package).splitlines()
             pending += dict.fromkeys(words[0] for line in lines if (words := line.split()) and words[0] not in pending)
