@@ -1,0 +1,144 @@
+// The derivative of each math function. Where a function has a kink or a pole, the rule gives what torch's does.
+#pragma once
+
+#include <opwright/elementwise/dual.h>
+
+namespace ow::math {
+
+#define OW_RULE                \
+  template <class V, int... I> \
+  OW_INLINE Dual<V, I...>
+#define OW_DUAL const Dual<V, I...>&
+
+// The slope is an expression in the argument x and the result y.
+#define OW_SMOOTH(name, slope)         \
+  OW_RULE name(OW_DUAL a) {            \
+    const V &x = a.value, y = name(x); \
+    return a.chain(y, slope);          \
+  }
+#define OW_FLAT(name) \
+  OW_RULE name(OW_DUAL a) { return a.flat(name(a.value)); }
+
+// Needed only as the slope of lgamma. Its own derivatives come from running it on dual numbers.
+template <class V>
+OW_HOST_DEVICE V digamma(const V& argument) {
+  const auto at = plain(argument);
+  if (at == 0) return V(-1) / argument;
+  V x = argument, sum(0);
+  if (at < 0) {
+    if (at == floor(at)) return argument * V(not_a_number);
+    sum = -V(pi) / tan(V(pi) * (x - V(rint(at))));
+    x = V(1) - x;
+  }
+  for (; plain(x) < 16; x = x + V(1)) sum = sum - V(1) / x;
+  const V z = V(1) / (x * x);
+  const double bernoulli[] = {-691.0 / 32760, 1.0 / 132, -1.0 / 240, 1.0 / 252, -1.0 / 120, 1.0 / 12};
+  V series(0);
+  for (double term : bernoulli) series = (series + V(term)) * z;
+  return sum + log(x) - V(0.5) / x - series;
+}
+
+// clang-format off
+OW_SMOOTH(exp, y)
+OW_SMOOTH(exp2, y * V(ln2))
+OW_SMOOTH(expm1, exp(x))
+OW_SMOOTH(log, V(1) / x)
+OW_SMOOTH(log2, V(log2_e) / x)
+OW_SMOOTH(log10, V(log10_e) / x)
+OW_SMOOTH(log1p, V(1) / (V(1) + x))
+OW_SMOOTH(sqrt, V(0.5) / y)
+OW_SMOOTH(rsqrt, V(-0.5) * y * y * y)
+OW_SMOOTH(cbrt, V(1.0 / 3) / (y * y))
+OW_SMOOTH(sin, cos(x))
+OW_SMOOTH(cos, -sin(x))
+OW_SMOOTH(tan, V(1) + y * y)
+OW_SMOOTH(asin, rsqrt((V(1) - x) * (V(1) + x)))
+OW_SMOOTH(acos, -rsqrt((V(1) - x) * (V(1) + x)))
+OW_SMOOTH(atan, V(1) / (V(1) + x * x))
+OW_SMOOTH(sinh, cosh(x))
+OW_SMOOTH(cosh, sinh(x))
+OW_SMOOTH(tanh, V(1) - y * y)
+OW_SMOOTH(asinh, rsqrt(x * x + V(1)))
+OW_SMOOTH(acosh, rsqrt((x - V(1)) * (x + V(1))))
+OW_SMOOTH(atanh, V(1) / ((V(1) - x) * (V(1) + x)))
+OW_SMOOTH(sigmoid, y * (V(1) - y))
+OW_SMOOTH(erf, V(1.12837916709551257390) * exp(-(x * x)))
+OW_SMOOTH(erfc, V(-1.12837916709551257390) * exp(-(x * x)))
+OW_SMOOTH(lgamma, digamma(x))
+OW_SMOOTH(tgamma, y * digamma(x))
+OW_SMOOTH(abs, V(select(plain(x) > 0, plain(V(1)), select(plain(x) < 0, plain(V(-1)), plain(V(0))))))
+OW_FLAT(floor) OW_FLAT(ceil) OW_FLAT(trunc) OW_FLAT(round) OW_FLAT(rint) OW_FLAT(detach)
+
+OW_RULE ldexp(OW_DUAL x, int n) { return x.chain(ldexp(x.value, n), ldexp(V(1), n)); }
+// clang-format on
+
+OW_RULE pow(OW_DUAL a, OW_DUAL b) {
+  const V &x = a.value, &y = b.value, result = pow(x, y);
+  return a.chain(result, y * pow(x, y - V(1)), plain(y) != 0)
+      .plus(b.chain(result, result * log(x), !((plain(x) == 0) & (plain(y) >= 0))));
+}
+
+OW_RULE hypot(OW_DUAL a, OW_DUAL b) {
+  const V length = hypot(a.value, b.value);
+  return a.chain(length, a.value / length).plus(b.chain(length, b.value / length));
+}
+
+OW_RULE atan2(OW_DUAL a, OW_DUAL b) {
+  const V &y = a.value, &x = b.value, angle = atan2(y, x), square = x * x + y * y;
+  const V scale = select(plain(square) == 0, V(0), V(1) / square);
+  return a.chain(angle, x * scale).plus(b.chain(angle, -y * scale));
+}
+
+OW_RULE fma(OW_DUAL a, OW_DUAL b, OW_DUAL c) {
+  const V result = fma(a.value, b.value, c.value);
+  return a.chain(result, b.value).plus(b.chain(result, a.value)).plus(c);
+}
+
+// Both are x - n y, for a whole n that is recovered from the result.
+#define OW_REMAINDER(name)                                                                              \
+  OW_RULE name(OW_DUAL a, OW_DUAL b) {                                                                  \
+    const V result = name(a.value, b.value);                                                            \
+    return a.chain(result, V(1)).plus(b.chain(result, V(rint((plain(result) - plain(a)) / plain(b))))); \
+  }
+OW_REMAINDER(fmod)
+OW_REMAINDER(remainder)
+
+OW_RULE copysign(OW_DUAL a, OW_DUAL b) {
+  const V result = copysign(a.value, b.value);
+  const auto one = plain(V(1));
+  return a.chain(result, V(copysign(one, plain(a)) * copysign(one, plain(b))), plain(a) != 0).plus(b.flat(result));
+}
+
+// Two tensors split a tie, as in torch.maximum. Against a constant, the tensor keeps it, as in torch.clamp_min.
+OW_RULE extremum(const V& result, OW_DUAL a, OW_DUAL b, bool a_wins, bool b_wins) {
+  const bool tensors = a.from_tensor & b.from_tensor, tie = plain(a) == plain(b);
+  const V share = select(tensors & tie, V(0.5), V(1));
+  return a.chain(result, share, (tensors & !b_wins) | a_wins | tie)
+      .plus(b.chain(result, share, (tensors & !a_wins) | b_wins | tie));
+}
+
+OW_RULE max(OW_DUAL a, OW_DUAL b) {
+  return extremum(max(a.value, b.value), a, b, plain(a) > plain(b), plain(b) > plain(a));
+}
+OW_RULE min(OW_DUAL a, OW_DUAL b) {
+  return extremum(min(a.value, b.value), a, b, plain(a) < plain(b), plain(b) < plain(a));
+}
+OW_RULE fmax(OW_DUAL a, OW_DUAL b) { return select((plain(a) >= plain(b)) | (plain(b) != plain(b)), a, b); }
+OW_RULE fmin(OW_DUAL a, OW_DUAL b) { return select((plain(a) <= plain(b)) | (plain(b) != plain(b)), a, b); }
+OW_RULE fdim(OW_DUAL a, OW_DUAL b) { return select(plain(a) <= plain(b), a.flat(V(0)).plus(b.flat(V(0))), a - b); }
+
+OW_RULE clamp(OW_DUAL a, OW_DUAL lower, OW_DUAL upper) {
+  const V result = clamp(a.value, lower.value, upper.value);
+  const auto x = plain(a), low = plain(lower), high = plain(upper);
+  return a.chain(result, V(1), (x >= low) & (x <= high))
+      .plus(lower.chain(result, V(1), (x < low) & (low < high)))
+      .plus(upper.chain(result, V(1), (x > high) | (high < low)));
+}
+
+#undef OW_RULE
+#undef OW_DUAL
+#undef OW_SMOOTH
+#undef OW_FLAT
+#undef OW_REMAINDER
+
+}  // namespace ow::math

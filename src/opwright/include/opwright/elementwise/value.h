@@ -1,0 +1,114 @@
+// T, the type that an elementwise body computes with.
+#pragma once
+
+#include <opwright/elementwise/constants.h>
+#include <opwright/elementwise/rules.h>
+
+// Nothing else lives in this namespace, so argument-dependent lookup on a T finds only what is meant for bodies.
+namespace ow::values {
+
+// Names a number type V without making the functions of V's namespace visible to that lookup.
+template <class V, class S>
+struct Hidden {
+  struct Kind {
+    using Number = V;
+    using Scalar = S;
+  };
+};
+
+// What functions take. Getting here from a Value is a conversion, so a user's function of the same name wins.
+template <class Kind>
+struct Operand {
+  using Number = typename Kind::Number;
+  using Scalar = typename Kind::Scalar;
+  Number number;
+
+  Operand() = default;
+  OW_INLINE Operand(Kind, const Number& number) : number(number) {}
+  template <class A, class = constants::ForNumbers<void, A>>
+  OW_INLINE Operand(A constant) : number(static_cast<Scalar>(constant)) {}
+};
+
+template <class Kind>
+struct Value : Operand<Kind> {
+  using Argument = const Operand<Kind>&;
+  using typename Operand<Kind>::Number;
+  using typename Operand<Kind>::Scalar;
+
+  Value() = default;
+  static OW_INLINE Value of(const Number& number) { return {Kind(), number}; }
+  OW_INLINE Value(Kind, const Number& number) : Operand<Kind>(Kind(), number) {}
+  template <class A, class = constants::ForNumbers<void, A>>
+  OW_INLINE Value(A constant) : Operand<Kind>(constant) {}
+
+  template <class A, class = constants::ForNumbers<void, A>>
+  OW_INLINE explicit operator A() const {
+    static_assert(!constants::is_real<A>,
+                  "converting a T to float or double would lose its derivative: keep it a T, and use detach(x) "
+                  "where the derivative should stop");
+    return static_cast<A>(math::plain(this->number));
+  }
+
+  OW_INLINE Value operator+() const { return *this; }
+  OW_INLINE Value operator-() const { return {Kind(), -this->number}; }
+  OW_INLINE Value& operator++() { return *this += 1; }
+  OW_INLINE Value& operator--() { return *this -= 1; }
+  OW_INLINE Value operator++(int) {
+    const Value before = *this;
+    ++*this;
+    return before;
+  }
+  OW_INLINE Value operator--(int) {
+    const Value before = *this;
+    --*this;
+    return before;
+  }
+
+  // clang-format off
+#define OW_ARITHMETIC(op) \
+  friend OW_INLINE Value operator op(Argument a, Argument b) { return {Kind(), a.number op b.number}; } \
+  OW_INLINE Value& operator op##=(Argument b) { return *this = *this op b; }
+#define OW_COMPARISON(op) \
+  friend OW_INLINE bool operator op(Argument a, Argument b) { return math::plain(a.number) op math::plain(b.number); }
+#define OW_ALIAS(name, function) \
+  friend OW_INLINE Value name(Argument x) { return {Kind(), math::function(x.number)}; }
+#define OW_UNARY(name) OW_ALIAS(name, name)
+#define OW_BINARY(name) \
+  friend OW_INLINE Value name(Argument a, Argument b) { return {Kind(), math::name(a.number, b.number)}; }
+#define OW_TERNARY(name) \
+  friend OW_INLINE Value name(Argument a, Argument b, Argument c) { \
+    return {Kind(), math::name(a.number, b.number, c.number)}; \
+  }
+  OW_ARITHMETIC(+) OW_ARITHMETIC(-) OW_ARITHMETIC(*) OW_ARITHMETIC(/)
+  OW_COMPARISON(<) OW_COMPARISON(<=) OW_COMPARISON(>) OW_COMPARISON(>=) OW_COMPARISON(==) OW_COMPARISON(!=)
+  OW_UNARY(exp) OW_UNARY(exp2) OW_UNARY(expm1) OW_UNARY(log) OW_UNARY(log2) OW_UNARY(log10) OW_UNARY(log1p)
+  OW_UNARY(sin) OW_UNARY(cos) OW_UNARY(tan) OW_UNARY(asin) OW_UNARY(acos) OW_UNARY(atan)
+  OW_UNARY(sinh) OW_UNARY(cosh) OW_UNARY(tanh) OW_UNARY(asinh) OW_UNARY(acosh) OW_UNARY(atanh)
+  OW_UNARY(sqrt) OW_UNARY(rsqrt) OW_UNARY(cbrt) OW_UNARY(sigmoid) OW_UNARY(erf) OW_UNARY(erfc)
+  OW_UNARY(lgamma) OW_UNARY(tgamma) OW_UNARY(abs) OW_ALIAS(fabs, abs) OW_UNARY(detach)
+  OW_UNARY(floor) OW_UNARY(ceil) OW_UNARY(trunc) OW_UNARY(round) OW_UNARY(rint) OW_ALIAS(nearbyint, rint)
+  OW_BINARY(pow) OW_BINARY(hypot) OW_BINARY(atan2) OW_BINARY(fmod) OW_BINARY(remainder) OW_BINARY(copysign)
+  OW_BINARY(min) OW_BINARY(max) OW_BINARY(fmin) OW_BINARY(fmax) OW_BINARY(fdim)
+  OW_TERNARY(fma) OW_TERNARY(clamp)
+#undef OW_ARITHMETIC
+#undef OW_COMPARISON
+#undef OW_ALIAS
+#undef OW_UNARY
+#undef OW_BINARY
+#undef OW_TERNARY
+
+  friend OW_INLINE Value ldexp(Argument x, int n) { return {Kind(), math::ldexp(x.number, n)}; }
+  friend OW_INLINE Value scalbn(Argument x, int n) { return ldexp(x, n); }
+  // clang-format on
+
+  friend OW_INLINE bool isnan(Argument x) { return math::plain(x.number) != math::plain(x.number); }
+  friend OW_INLINE bool isinf(Argument x) { return math::abs(math::plain(x.number)) == Scalar(math::infinity); }
+  friend OW_INLINE bool isfinite(Argument x) { return math::abs(math::plain(x.number)) < Scalar(math::infinity); }
+  friend OW_INLINE bool signbit(Argument x) { return math::copysign(Scalar(1), math::plain(x.number)) < 0; }
+};
+
+// The T that holds a V, which is S or a dual number over S.
+template <class V, class S>
+using ValueOf = Value<typename Hidden<V, S>::Kind>;
+
+}  // namespace ow::values
