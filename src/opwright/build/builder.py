@@ -9,7 +9,7 @@ import shutil
 import sys
 import threading
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 from opwright.build import compiling, failures, jobs, linking, locks, pruning, workspace
@@ -45,6 +45,10 @@ def build_all(recipes: Sequence[Recipe]) -> list[Artifact]:
     return jobs.each(build, recipes)
 
 
+def is_cached(recipe: Recipe) -> bool:
+    return Entry.readable(planning.make(recipe).key).find() is not None
+
+
 def _find(entry: Entry) -> Stored | None:
     locks.pin(entry.folder)
     stored = entry.find()
@@ -75,7 +79,7 @@ def _build_once(plan: Plan, entry: Entry) -> Stored:
 def _compile_and_link(plan: Plan, entry: Entry) -> tuple[bytes, str, Inputs]:
     with workspace.create(entry.folder) as space:
         if len(plan.compilations) == 1 and not plan.recipe.extension:  # its object would never be used again
-            steps = [_passed(compiling.compile_unit(plan.compilations[0], space))]
+            steps = [_compile(plan.compilations[0], space)]
         else:
             distinct = list(dict.fromkeys(plan.compilations))
             steps = jobs.each(lambda compilation: _cached_object(plan, compilation, space.folder), distinct)
@@ -92,7 +96,7 @@ def _cached_object(plan: Plan, compilation: Compilation, destination: Path) -> S
     with entry.writing():
         if not (stored := entry.find()):
             with workspace.create(entry.folder) as space:
-                step = _passed(compiling.compile_unit(compilation, space))
+                step = _compile(compilation, space)
                 data = step.output.read_bytes()
             label = f"{plan.recipe.label} ({compilation.unit.name})"
             stored = entry.publish(label, "unit.o", data, step.log, step.inputs)
@@ -101,9 +105,10 @@ def _cached_object(plan: Plan, compilation: Compilation, destination: Path) -> S
         return Step(True, copy, log, stored.inputs)
 
 
-def _passed(step: Step) -> Step:
+def _compile(compilation: Compilation, space: workspace.Workspace) -> Step:
+    step = compiling.compile_unit(compilation, space)
     if not step.ok:
-        raise StepFailed(step.log, step.inputs)
+        raise StepFailed(step.log, step.inputs, compilation.unit.name)
     return step
 
 
@@ -124,7 +129,7 @@ class _Progress:
         self._timer.join()
 
     def _announce(self) -> None:
-        names = [unit.name for unit in self.recipe.units]
+        names = [unit.name for unit in self.recipe.units if not unit.support]
         files = ", ".join(names) if len(names) <= 4 else f"{len(names)} files"
         doing = "waiting for another build of" if self.waiting else "building"
         with contextlib.suppress(OSError, ValueError):

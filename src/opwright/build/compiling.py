@@ -91,7 +91,7 @@ def _forced_part(name: str) -> str | Path:
 def _command(compilation: Compilation, space: Workspace, copies: list[Source], name: str, stem: str) -> list[str]:
     search, cuda = compilation.search, compilation.unit.language == "cuda"
     command = list(compilation.command)
-    beside = [str(Path(copy.path).parent) for copy in copies if copy.computes_includes]
+    beside = [copy.folder for copy in copies if copy.computes_includes]
     for folder in dict.fromkeys([*beside, *search.quoted]):
         command += [*(["-Xcompiler"] if cuda else []), f"-iquote{space.alias(folder)}"]
     command += [f"-I{space.alias(folder)}" for folder in search.own]

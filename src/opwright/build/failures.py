@@ -24,8 +24,16 @@ _seen: dict[Path, float] = {}  # when this process was last told that an entry f
 
 
 class StepFailed(Exception):
-    def __init__(self, log: str, inputs: Inputs) -> None:
-        self.log, self.inputs = log, inputs
+    def __init__(self, log: str, inputs: Inputs, unit: str | None = None) -> None:
+        self.log, self.inputs, self.unit = log, inputs, unit
+
+
+class CompileError(BuildError):
+    """The compiler refused the unit of this name; or the linker failed, if there is none."""
+
+    def __init__(self, message: str, unit: str | None = None) -> None:
+        super().__init__(message)
+        self.unit = unit
 
 
 def no_room(label: str, folder: Path, reason: object) -> BuildError:
@@ -54,8 +62,9 @@ def record(plan: Plan, entry: Entry, failure: StepFailed) -> BuildError:
     _seen[entry.folder] = now = time.time()
     if not killed:
         with contextlib.suppress(OSError):
-            entry.write({"label": label, "message": message, "time": now, "inputs": failure.inputs.to_json()}, _RECORD)
-    return BuildError(message)
+            details = {"message": message, "unit": failure.unit, "inputs": failure.inputs.to_json()}
+            entry.write({"label": label, "time": now, **details}, _RECORD)
+    return CompileError(message, failure.unit)
 
 
 def shared(entry: Entry, asked: float) -> BuildError | None:
@@ -70,7 +79,7 @@ def shared(entry: Entry, asked: float) -> BuildError | None:
     if not (recent or found["time"] > asked) or Inputs.from_json(found["inputs"]).changed():
         return None
     _seen[entry.folder] = time.time()
-    return BuildError(found["message"])
+    return CompileError(found["message"], found["unit"])
 
 
 def _process_start() -> float:

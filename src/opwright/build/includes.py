@@ -56,6 +56,11 @@ class Source:
     includes: dict[str, str] = field(default_factory=dict)  # the name as written, with its quotes, and the file found
     computes_includes: bool = False  # has an `#include MACRO`
 
+    @property
+    def folder(self) -> str:
+        """Empty for generated text."""
+        return os.path.split(self.path)[0]
+
 
 def tidy(path: str) -> str:
     """The path without `..`, unless a symbolic link makes that another file."""
@@ -119,7 +124,7 @@ class Scan:
                 if not match["name"]:
                     source.computes_includes |= bool(match["lead"])
                     continue
-                for found in self._find(match["name"], source.path, every=bool(match["next"])):
+                for found in self._find(match["name"], source.folder, every=bool(match["next"])):
                     if not match["next"]:
                         source.includes[match["name"]] = found
                     if match["lead"].startswith("__has"):
@@ -127,14 +132,14 @@ class Scan:
                     if not self.search.is_system(found) and (new := self._open(found)):
                         pending.append(new)
 
-    def _find(self, written: str, includer: str, *, every: bool) -> Iterator[str]:
+    def _find(self, written: str, beside: str, *, every: bool) -> Iterator[str]:
         search, name = self.search, file_name(written)
         folders = [*search.own, *search.foreign, *search.builtin]
         if written.startswith('"'):
-            folders = [*os.path.split(includer)[:1], *search.quoted, *folders]
+            folders = [beside, *search.quoted, *folders]
         for folder in filter(None, folders):
-            path = os.path.join(folder, name)
-            if os.path.isfile(path):
+            path = name if name.startswith("/") else f"{folder}/{name}"
+            if os.path.isfile(path):  # noqa: PTH113 (pathlib raises on a name that is too long)
                 yield tidy(path)
                 if not every:
                     return
@@ -144,7 +149,7 @@ class Scan:
     def shadows(self, headers: Iterable[str]) -> set[str]:
         """Paths in the user's folders where a new file would be found ahead of one of these headers."""
         search = self.search
-        beside = {os.path.dirname(source.path) for source in self.files.values() if source.computes_includes}
+        beside = {source.folder for source in self.files.values() if source.computes_includes}
         earlier = [*sorted(beside), *search.quoted, *search.own, *search.foreign]
         found = set()
         for index, folder in enumerate([*earlier, *search.builtin]):

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import dataclasses
 import os
+import re
 import sys
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from opwright.build import cache, isa, toolchain
+from opwright.build import cache, cuda_archs, isa, toolchain
 from opwright.build.includes import SearchPath
 from opwright.build.recipe import Options, Recipe, Unit
 from opwright.errors import BuildError
@@ -59,7 +60,7 @@ def make(recipe: Recipe) -> Plan:
     compiler = toolchain.host_compiler()
     options = _with_packages(recipe.options)
     toolkit = None
-    if any(unit.language == "cuda" for unit in recipe.units):
+    if recipe.links_cuda or any(unit.language == "cuda" for unit in recipe.units):
         from opwright.build import nvcc
 
         toolkit = nvcc.find()
@@ -93,6 +94,8 @@ def _compilation(
     unit: Unit, recipe: Recipe, options: Options, compiler: toolchain.Compiler, toolkit: Toolkit | None
 ) -> Compilation:
     cuda = unit.language == "cuda"
+    if unit.support:
+        options, toolkit = Options(), None
     flags, named = split_paths(options.cuda_cflags if cuda else options.cflags)
     if unit.language == "c":
         flags = [flag for flag in flags if not (_is_standard(flag) and "++" in flag)]
@@ -110,6 +113,9 @@ def _compilation(
         assert toolkit
         command = [*toolkit.compile_command(recipe.cuda_archs, compiler), "-Xcompiler", ",".join(host)]
         tools += toolkit.identity
+        if any(re.match("--?(gencode|generate-code|arch|gpu-architecture)", flag) for flag in flags):
+            command = [word for word in command if not word.startswith("-gencode")]  # the user has chosen
+            tools += repr(cuda_archs.visible()) if "native" in " ".join(flags) else ""
     else:
         command = [*compiler.command, "-pipe", *host, *(isa.flags(recipe.isa) if recipe.isa else ())]
     if toolkit:
@@ -160,7 +166,7 @@ def _link_flags(recipe: Recipe, options: Options, toolkit: Toolkit | None) -> tu
         flags.append("-Wl,-Bsymbolic")  # its own functions, though a global library may have others of those names
         if not recipe.links_torch and not any(flag.startswith("-fsanitize") for flag in flags):
             flags.append("-Wl,-z,defs")
-    for folder in options.library_dirs:
+    for folder in (*options.library_dirs, *((toolkit.library_dir,) if toolkit and recipe.links_cuda else ())):
         flags.append(f"-L{folder}")
         if not recipe.portable:
             flags += ["-Xlinker", f"-rpath={folder}"]

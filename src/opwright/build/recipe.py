@@ -30,6 +30,7 @@ class Unit:
     name: str
     parts: tuple[str | Path, ...]
     language: Language = "c++"
+    support: bool = False  # opwright's own code, compiled without the recipe's options
 
 
 @dataclass(frozen=True)
@@ -44,6 +45,7 @@ class Recipe:
     links_torch: bool = False  # depends on libtorch_cpu.so, through the stable C ABI alone
     portable: bool = False  # for shipping: holds no path of this machine
     extension: bool = False  # a classic extension: symbols stay visible, and may be left for the loader to find
+    links_cuda: bool = False  # uses the CUDA toolkit's headers and libraries, even if no unit is CUDA
     executable: bool = False  # a program, not a library
 
 

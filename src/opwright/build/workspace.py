@@ -60,7 +60,7 @@ class Workspace:
         def redirect(source: Source) -> str:
             def replace(match: re.Match[str]) -> str:
                 found = None if match["next"] else source.includes.get(match["name"])
-                folder = os.path.dirname(source.path)
+                folder = source.folder
                 if found and id(scan.files.get(found)) in names:
                     target = names[id(scan.files[found])]
                 elif found and folder and match["name"][0] == '"' and _is_beside(folder, match["name"]):
@@ -78,7 +78,7 @@ class Workspace:
 
         copies = [source for source in every if id(source) in names]
         for source in copies:
-            self.write(names[id(source)], f"#line 1 {c_string(source.path)}\n{redirect(source)}\n")
+            self.write(names[id(source)], f"#line 1 {c_string(os.fsencode(source.path))}\n{redirect(source)}\n")
         texts = [include(part) if part.path else redirect(part) for part in parts]
         self.write(name, "".join(text if text.endswith("\n") else text + "\n" for text in texts))
         return copies
@@ -88,8 +88,8 @@ def _is_beside(folder: str, written: str) -> bool:
     return not written.startswith('"/') and Path(folder, file_name(written)).is_file()
 
 
-def c_string(path: str) -> str:
-    characters = (chr(byte) if _PLAIN.match(chr(byte)) else f"\\{byte:03o}" for byte in os.fsencode(path))
+def c_string(data: bytes) -> str:
+    characters = (chr(byte) if _PLAIN.match(chr(byte)) else f"\\{byte:03o}" for byte in data)
     return f'"{"".join(characters)}"'
 
 
