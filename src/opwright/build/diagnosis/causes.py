@@ -121,8 +121,8 @@ CAUSES: dict[str, tuple[str, str]] = {
     # Building
     "old-standard": (
         "It is compiled as an older C++ than its headers need.",
-        "Remove the -std= flag from setup.py or the extra flags, so that the build chooses. In CMake, raise "
-        "CMAKE_CXX_STANDARD to 17, or to 20 where the message asks for that.",
+        "Remove any old -std= flag from setup.py or the extra flags; in CMake, raise CMAKE_CXX_STANDARD to 17. "
+        "Where the message asks for C++20, give -std=c++20.",
     ),
     "old-compiler": (
         "The compiler is too old for the C++ standard that is asked of it.",
@@ -228,7 +228,7 @@ class Finding:
         shown = list(self.evidence[:_MOST_SHOWN])
         if hidden := len(self.evidence) - len(shown):
             shown.append(f"and {hidden} more")
-        lines = [f"    {_printable(line)}" for entry in shown for line in entry.splitlines()]
+        lines = [f"    {printable(line)}" for entry in shown for line in entry.splitlines()]
         head = f"{'Cause' if self.severity == 'error' else 'Note'}: {self.cause} [{self.kind}]"
         return "\n".join([head, *lines, f"  What to do: {self.remedy}"])
 
@@ -245,6 +245,6 @@ def render(findings: Iterable[Finding]) -> str:
     return "\n\n".join(map(str, findings))
 
 
-def _printable(text: str) -> str:
+def printable(text: str) -> str:
     """Evidence is quoted from files, and must not steer the terminal."""
     return "".join(character if character.isprintable() else "?" for character in text)

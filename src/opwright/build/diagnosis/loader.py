@@ -48,16 +48,16 @@ class Loader:
         if torch:
             self._import_torch(torch)
         for path in mapped:
-            if (elf := self._usable(path)) and elf.soname and elf.soname not in self._by_name:
-                self._preload(elf, "this process")
+            with contextlib.suppress(OSError, Damaged):  # it may have changed on disk since
+                if (elf := self.read(path)).soname and elf.soname not in self._by_name:
+                    self._preload(elf, "this process")
 
     def _import_torch(self, torch: host.Torch) -> None:
-        if elf := self._usable(torch.folder / "lib/libtorch_global_deps.so"):
-            self.from_torch += self._preload(elf, "torch").closure()
+        if (path := torch.folder / "lib/libtorch_global_deps.so").is_file():
+            self.from_torch += self._preload(self.read(path), "torch").closure()
             self.global_scope += self.from_torch
         for path in sorted(torch.folder.glob("_C.*.so"))[:1]:
-            if elf := self._usable(path):
-                self.from_torch += self._preload(elf, "torch").closure()
+            self.from_torch += self._preload(self.read(path), "torch").closure()
         self.from_torch = list(dict.fromkeys(self.from_torch))
 
     def _preload(self, elf: Elf, route: str) -> Loaded:
@@ -118,11 +118,6 @@ class Loader:
         if path not in self._files:
             self._files[path] = Elf(path)
         return self._files[path]
-
-    def _usable(self, path: Path) -> Elf | None:
-        with contextlib.suppress(OSError, Damaged):
-            return self.read(path)
-        return None
 
 
 def mapped_libraries() -> list[Path]:
