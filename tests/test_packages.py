@@ -8,7 +8,9 @@ import sys
 import pytest
 from elftools.elf.elffile import ELFFile
 
+from opwright.build import builder, loader
 from opwright.build.packages import ENVIRONMENT, resolve, watched
+from opwright.build.recipe import Options, Recipe, Unit
 from opwright.errors import BuildError
 
 USE = '#include <outer.h>\nextern "C" int answer() { return outer() + BONUS; }\n'
@@ -87,6 +89,15 @@ def test_a_conda_environment_is_searched_and_a_change_is_seen(tmp_path, monkeypa
     for bonus in (2, 3):
         describe(tmp_path, "outer", cflags=f"-DBONUS={bonus}")
         assert build_and_call(tmp_path, resolve(("outer",))) == 40 + bonus
+
+
+def test_the_builder_rebuilds_when_a_description_changes(tmp_path, monkeypatch):
+    install(tmp_path, "outer", "int outer(void) { return 40; }")
+    monkeypatch.setenv("CMAKE_PREFIX_PATH", str(tmp_path))
+    recipe = Recipe("use", (Unit("use", (write(tmp_path / "use.cpp", USE),)),), Options(packages=("outer",)))
+    for bonus in (2, 30):
+        describe(tmp_path, "outer", cflags=f"-DBONUS={bonus}")
+        assert loader.load(builder.build(recipe).path).answer() == 40 + bonus
 
 
 @pytest.mark.skipif(not shutil.which("nvcc"), reason="nvcc is not installed")

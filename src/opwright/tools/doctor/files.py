@@ -66,7 +66,7 @@ def _decode(data: bytes) -> str:
         try:
             return sources.decode(data, "the log")
         except BuildError:  # cut short, for one
-            return data.decode("utf-16" if marked else "utf-16-le", "replace")
+            return data.decode("utf-16" if marked else "utf-16-le", "ignore")
     # PowerShell's >> appends UTF-16 to a file in any encoding.
     return "\n".join(map(_decode_line, data.removeprefix(codecs.BOM_UTF8).replace(b"\0", b"").splitlines()))
 
