@@ -91,8 +91,6 @@ def _process_start() -> float:
 
 
 def _diagnose(log: str) -> str:
-    try:
-        from opwright.build.diagnosis import explain_log
-    except ImportError:
-        return ""
+    from opwright.build.diagnosis import explain_log  # reads ELF files, which a successful start has no use for
+
     return explain_log(log)

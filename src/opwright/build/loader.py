@@ -24,9 +24,7 @@ def load(path: Path) -> ctypes.CDLL:
 
 
 def load_error(path: Path, message: str) -> LoadError:
-    try:
-        from opwright.build.diagnosis import explain_load
-    except ImportError:
-        return LoadError(message)
+    from opwright.build.diagnosis import explain_load
+
     lines = [f"cannot load {path}: {message.removeprefix(f'{path}: ')}", explain_load(path, message)]
     return LoadError("\n".join(filter(None, lines)))

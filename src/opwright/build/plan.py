@@ -35,7 +35,7 @@ class Compilation:
     search: SearchPath
     forced: tuple[str, ...]  # headers named by -include
     portable: bool
-    tools: str  # identifies the compilers
+    tools: str  # identifies the compilers, and the settings that are not in the command
 
     @property
     def key(self) -> str:
@@ -118,6 +118,9 @@ def _compilation(
             tools += repr(cuda_archs.visible()) if "native" in " ".join(flags) else ""
     else:
         command = [*compiler.command, "-pipe", *host, *(isa.flags(recipe.isa) if recipe.isa else ())]
+        if unit.language == "c++":
+            command.append("-ftemplate-backtrace-limit=0")  # the user's line may lie anywhere in the trace
+    tools += os.environ.get("OPWRIGHT_SOURCE_ENCODING", "")
     if toolkit:
         foreign += map(str, toolkit.include_dirs)
     if any("=native" in word for word in (*command, *flags)):

@@ -51,9 +51,14 @@ def summarise(log: str, is_users: Callable[[str], bool]) -> str:
     for error in errors:
         place = next((p for p in (error.place, *error.trace, *error.includers) if is_users(p.file)), error.place)
         if assertion := _OWN_ASSERTION.match(error.message):
-            text = assertion["bare"] or re.sub(r"\\(.)", lambda m: m[1].replace("n", "\n"), assertion["quoted"] or "")
+            text = assertion["bare"] or assertion["quoted"]
+            if "static_assert failed" in error.message:  # clang up to 14 prints the literal as it was written
+                text = re.sub(r"\\(.)", lambda escape: escape[1].replace("n", "\n"), text)
+            text = text.replace("\\n", "\n")
             if not shown:
                 return f"{place}: {text}" if is_users(place.file) else text
+            continue
+        if shown and not any(is_users(p.file) for p in (error.place, *error.trace)):  # an echo of the error before
             continue
         origin = f"\n    (reported in {error.place})" if place != error.place else ""
         message = _shorten(error.message.partition("\n")[0])
@@ -84,7 +89,7 @@ def _parse(log: str) -> list[Error]:
             if match["kind"] == "error":
                 current = Error(match["message"], _place(match), list(trace), includers)
                 errors.append(current)
-                continued, includers = "failed: opwright: " in line, []
+                continued, includers = bool(re.search(r'failed: opwright: |with "opwright: (?!.*"$)', line)), []
             elif match["kind"] == "warning":
                 current = None
             elif match["kind"] is None:
@@ -97,7 +102,7 @@ def _parse(log: str) -> list[Error]:
             current.trace.append(_place(match))
         elif current and was_continued and line:
             current.message += f"\n{line}"
-            continued = True
+            continued = not ('with "opwright: ' in current.message and line.endswith('"'))
     return errors
 
 
