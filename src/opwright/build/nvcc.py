@@ -7,29 +7,19 @@ import os
 import platform
 import re
 import shutil
-import subprocess
 import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Protocol
 
-from opwright.build import cuda_archs
+from opwright.build import cache, cuda_archs, process
+from opwright.build.toolchain import Compiler
 from opwright.errors import BuildError
 
 _OLDEST = (12, 0)
 _SYSTEM_HOME = Path("/usr/local/cuda")
 _INSTALL = "Install one with `pip install 'opwright[cuda]'`, or set CUDA_HOME to a folder that holds bin/nvcc."
 _FLAG_VARIABLES = ("NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS")  # nvcc reads these by itself
-
-
-class HostCompiler(Protocol):
-    @property
-    def command(self) -> Sequence[str]: ...
-    @property
-    def family(self) -> str: ...
-    @property
-    def version(self) -> tuple[int, ...]: ...
 
 
 @dataclass(frozen=True)
@@ -39,22 +29,23 @@ class Toolkit:
     version: tuple[int, int]
     include_dirs: tuple[Path, ...]
     library_dir: Path
-    stamp: str  # changes when the compiler is replaced
+    stamp: tuple[int, ...]  # changes when the compiler is replaced
 
     @property
     def identity(self) -> str:
         """Everything about the toolkit that can change what it builds."""
         settings = [os.environ.get(name, "") for name in (*_FLAG_VARIABLES, "NVCC_CCBIN")]
-        return "\n".join([str(self), self.stamp, *settings])
+        return "\n".join([str(self), str(self.stamp), *settings])
 
     def __str__(self) -> str:
         return f"CUDA {self.version[0]}.{self.version[1]} at {self.home}"
 
     def capabilities(self) -> tuple[cuda_archs.Capability, ...]:
         """The compute capabilities that this toolkit can build for."""
-        return _capabilities(self.nvcc, self.stamp)
+        numbers = cache.remember("nvcc architectures", (self.nvcc, self.home, self.stamp), lambda: _listed(self.nvcc))
+        return tuple(divmod(number, 10) for number in numbers)
 
-    def compile_command(self, archs: tuple[str, ...] | None, host_compiler: HostCompiler) -> list[str]:
+    def compile_command(self, archs: tuple[str, ...] | None, host_compiler: Compiler) -> list[str]:
         """nvcc with its host compiler and architectures. The caller adds the files and the other flags."""
         chosen = cuda_archs.parse(architectures(archs))
         for arch in chosen:
@@ -80,12 +71,12 @@ class Toolkit:
                 f"Choose among those in TORCH_CUDA_ARCH_LIST, or set CUDA_HOME to {age} toolkit."
             )
 
-    def _require_host_compiler(self, compiler: HostCompiler) -> None:
+    def _require_host_compiler(self, compiler: Compiler) -> None:
         if any("allow-unsupported-compiler" in os.environ.get(name, "") for name in _FLAG_VARIABLES):
             return
         # The limits are read from the header that enforces them.
         header = _read(self.include_dirs[0] / "crt/host_config.h")
-        clang = "clang" in compiler.family
+        clang = compiler.family == "clang"
         match = re.search(r"#if \(__clang_major__ >= (\d+)" if clang else r"#if __GNUC__ > (\d+)", header)
         if match and compiler.version[0] > (newest := int(match[1]) - clang):
             name = "clang++" if clang else "g++"
@@ -143,14 +134,13 @@ def _inspect(nvcc: Path) -> Toolkit:
     library = _holding("libcudart_static.a", home, [root / name for root in roots for name in libraries])
     match = re.search(r"#define\s+CUDART_VERSION\s+(\d+)", _read(include / "cuda_runtime_api.h"))
     number = int(match[1]) if match else 0
-    status = program.stat()
     toolkit = Toolkit(
         nvcc=nvcc,
         home=home,
         version=(number // 1000, number % 1000 // 10),
         include_dirs=tuple(folder for folder in (include, include / "cccl") if folder.is_dir()),
         library_dir=library,
-        stamp=f"{status.st_size} {status.st_mtime_ns}",
+        stamp=cache.identity(program),
     )
     if toolkit.version < _OLDEST:
         raise BuildError(f"{toolkit} is too old: opwright needs {_OLDEST[0]}.{_OLDEST[1]} or later. {_INSTALL}")
@@ -158,29 +148,21 @@ def _inspect(nvcc: Path) -> Toolkit:
 
 
 def _behind_wrapper(script: Path) -> Path:
+    """Not kept between processes: a script may choose its toolkit by anything at all."""
     # A verbose nvcc prints its settings before it finds that it cannot use the file, and needs no host compiler.
-    output = _ask(script, "--verbose", "no-such-input")
+    output = process.run([script, "--verbose", "no-such-input"], timeout=60).output
     match = re.search(r"^#\$ _HERE_=(.+)$", output, re.MULTILINE)
     if not match or not Path(match[1], "nvcc").is_file():
         raise BuildError(f"{script} does not behave as nvcc does; it said {output.strip()[:300]!r}. {_INSTALL}")
     return Path(match[1], "nvcc").resolve()
 
 
-@functools.cache
-def _capabilities(nvcc: Path, stamp: str) -> tuple[cuda_archs.Capability, ...]:
-    output = _ask(nvcc, "--list-gpu-code")
+def _listed(nvcc: Path) -> list[int]:
+    output = process.run([nvcc, "--list-gpu-code"], timeout=60).output
     numbers = {int(number) for number in re.findall(r"^sm_(\d+)$", output, re.MULTILINE)}
     if not numbers:
         raise BuildError(f"{nvcc} did not list its architectures; it said {output.strip()[:300]!r}. {_INSTALL}")
-    return tuple(divmod(number, 10) for number in sorted(numbers))
-
-
-def _ask(nvcc: Path, *arguments: str) -> str:
-    try:
-        done = subprocess.run([nvcc, *arguments], capture_output=True, text=True, errors="replace", timeout=60)
-    except (OSError, subprocess.TimeoutExpired) as error:
-        raise BuildError(f"{nvcc} could not be run: {error}. {_INSTALL}") from error
-    return done.stdout + done.stderr
+    return sorted(numbers)
 
 
 def _holding(name: str, home: Path, folders: list[Path]) -> Path:

@@ -1,0 +1,48 @@
+// What emulated device code asks of the emulator, which is in runtime/emulator/.
+#pragma once
+
+#include <opwright/cuda/geometry.h>
+
+namespace ow::emulate {
+
+// A place in the source. `serial` tells apart two on one line.
+struct Site {
+  const char* file;
+  int line, serial;
+};
+
+// Runs `body(state)` once for each thread of the grid.
+void run(const detail::Geometry& geometry, void (*body)(const void* state), const void* state);
+
+// Waits for the whole block. Returns how many threads voted true.
+int barrier(Site site, bool vote);
+
+struct Lanes {
+  unsigned present;  // the lanes that took part
+  uint64_t values[warpSize];
+};
+
+// Waits for the lanes in `mask` that have not returned, and gives each of them the values of all.
+Lanes exchange(const char* operation, Site site, unsigned mask, uint64_t value);
+unsigned active_lanes(Site site);
+int lane();
+
+void* dynamic_shared();
+
+// The rewriter in codegen/cuda.py adds the uses of these.
+bool declare_shared(const volatile void* address, size_t bytes);
+void declare_bounds(int64_t max_threads, int64_t min_blocks = 0, int64_t max_blocks = 0);
+struct DynamicShared {
+  template <class U>
+  operator U*() const {
+    return static_cast<U*>(dynamic_shared());
+  }
+};
+
+// Raises an error that says which thread is running.
+[[noreturn]] void trap(const char* what, Site site);
+
+}  // namespace ow::emulate
+
+#define OW_SITE \
+  ow::emulate::Site { __FILE__, __LINE__, __COUNTER__ }

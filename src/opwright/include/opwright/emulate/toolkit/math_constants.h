@@ -1,0 +1,9 @@
+// Stands in for the CUDA toolkit's header of this name.
+#pragma once
+
+#define CUDART_INF __builtin_inf()
+#define CUDART_INF_F __builtin_inff()
+#define CUDART_NAN __builtin_nan("")
+#define CUDART_NAN_F __builtin_nanf("")
+#define CUDART_PI 3.14159265358979323846
+#define CUDART_PI_F 3.14159265358979323846f
