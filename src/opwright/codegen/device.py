@@ -10,30 +10,57 @@ import itertools
 from collections.abc import Sequence
 
 from opwright.codegen.outline import Declaration, outline
-from opwright.codegen.tokens import Edit, Token, apply, text_at, tokenize
+from opwright.codegen.tokens import Edit, Token, apply, text_at
 
 _DEVICE = {"__device__", "__global__", "OW_HOST_DEVICE", "OW_INLINE"}
 _BEFORE_A_VALUE = {"return", "else", "case", "do", "const", "constexpr", "static", "inline", "typename", "template"}
 _HOST_TYPES = {"In", "Out", "vector", "string", "ostream", "Mat"}
 
+# The standard library is host code. These parts of it have twins for the device, in this namespace and header.
+_TWINS = {
+    **dict.fromkeys(("min", "max", "clamp"), ("ow::detail::standard", "opwright/cuda/standard.h")),
+    **dict.fromkeys(("pair", "make_pair", "swap"), ("cuda::std", "cuda/std/utility")),
+    "array": ("cuda::std", "cuda/std/array"),
+    "numeric_limits": ("cuda::std", "cuda/std/limits"),
+}
 
-def device_helpers(text: str, callers: str = "") -> str:
-    """`text`, with all that `callers` or its own device functions use made fit for the device. Lines stay in place."""
-    declarations = outline(text)
+
+def device_helpers(texts: Sequence[str]) -> list[str]:
+    """The files of one unit, with all that their device functions use made fit for the device.
+
+    The first text must be where the unit begins. Every line keeps its number.
+    """
+    outlines = [outline(text) for text in texts]
+    declarations = list(itertools.chain.from_iterable(outlines))
     defined = {each.name for each in declarations if each.kind == "function"}
-    edits = []
-    for each in _reached(declarations, _mentions(tokenize(callers))):
-        words = _words(each.head)
-        if words & (_DEVICE | {"__host__", "__constant__", "template"}) or not each.head:
-            continue
-        if each.kind == "function" or (each.kind == "prototype" and each.name in defined):
-            edits.append(Edit(each.head[0].start, each.head[0].start, "OW_HOST_DEVICE "))
-        elif _is_table(each):
-            edits.append(Edit(each.head[0].start, each.head[0].start, "OW_DEVICE_CONSTANT "))
-    return apply(text, edits)
+    reached = {id(each) for each in _reached(declarations)}
+    results, headers = [], set()
+    for text, found in zip(texts, outlines, strict=True):
+        edits: list[Edit] = []
+        for each in (each for each in found if id(each) in reached):
+            if specifier := _specifier(each, defined):
+                edits.append(Edit(each.head[0].start, each.head[0].start, f"{specifier} "))
+            for index, token in enumerate(each.tokens):
+                is_standard = token.text == "std" and text_at(each.tokens, index - 2) != "cuda"
+                if is_standard and (twin := _TWINS.get(text_at(each.tokens, index + 2))):
+                    edits.append(Edit(token.start, token.end, twin[0]))
+                    headers.add(twin[1])
+        results.append(apply(text, edits))
+    if headers:
+        results[0] = "".join(f"#include <{header}>\n" for header in sorted(headers)) + "#line 1\n" + results[0]
+    return results
 
 
-def _reached(declarations: list[Declaration], names: set[str]) -> list[Declaration]:
+def _specifier(each: Declaration, defined: set[str]) -> str:
+    if not each.head or _words(each.head) & (_DEVICE | {"__host__", "__constant__", "template"}):
+        return ""
+    if each.kind == "function" or (each.kind == "prototype" and each.name in defined):
+        return "OW_HOST_DEVICE"
+    return "OW_DEVICE_CONSTANT" if _is_table(each) else ""
+
+
+def _reached(declarations: list[Declaration]) -> list[Declaration]:
+    names: set[str] = set()
     host_overloads = _host_overloads(declarations)
     types = {each.owner for each in declarations if each.owner}
     waiting = [each for each in declarations if id(each) not in host_overloads]
@@ -56,7 +83,7 @@ def _reached(declarations: list[Declaration], names: set[str]) -> list[Declarati
             return reached
         for each in itertools.compress(waiting, used):
             reached.append(each)
-            names = names | _mentions(each.tokens) | {each.owner}
+            names |= _mentions(each.tokens) | {each.owner}
         waiting = [each for each, taken in zip(waiting, used, strict=True) if not taken]
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import re
 from collections.abc import Iterator, Sequence
 
@@ -117,7 +118,7 @@ def _shared(tokens: Sequence[Token], index: int) -> Iterator[Edit]:
 
 def _spell(tokens: Sequence[Token]) -> str:
     """The tokens on one line."""
-    gaps = [" " * (before.end != token.start) for before, token in zip(tokens, tokens[1:], strict=False)]
+    gaps = [" " * (before.end != token.start) for before, token in itertools.pairwise(tokens)]
     return "".join(token.text + gap for token, gap in zip(tokens, [*gaps, ""], strict=False))
 
 
