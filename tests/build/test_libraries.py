@@ -88,7 +88,8 @@ def test_shared_library_is_found_without_a_search_path(project):
     assert project.answer(text, library_dirs=(folder,), libraries=("value5",)) == 5
 
 
-def test_portable_library_holds_no_path(project, tmp_path):
+@pytest.mark.parametrize("compiler", ["g++", "clang++"], indirect=True)
+def test_portable_library_holds_no_path(project, tmp_path, compiler):
     project.write("inc/where.h", "const char* header = __FILE__;")
     source = project.source("0", "#include <where.h>\nconst char* source = __FILE__;")
     recipe = project.recipe(source, include_dirs=(project.folder / "inc",), library_dirs=(tmp_path,), cflags=("-g",))

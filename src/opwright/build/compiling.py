@@ -11,7 +11,7 @@ from opwright.build import jobs, process
 from opwright.build.includes import Scan, Source, tidy
 from opwright.build.inputs import Inputs, stamp
 from opwright.build.plan import INCLUDE_DIR, Compilation
-from opwright.build.workspace import PREFIX, Workspace
+from opwright.build.workspace import PREFIX, Workspace, is_plain
 from opwright.errors import BuildError
 
 _ATTEMPTS = 4
@@ -97,16 +97,27 @@ def _command(compilation: Compilation, space: Workspace, copies: list[Source], n
     command += [f"-I{space.alias(folder)}" for folder in search.own]
     for folder in search.foreign:
         command += ["-isystem", space.alias(folder)]
-    if cuda:  # nvcc's own dependency list takes the names in #line directives for files
+    renames = _renames(compilation, space)
+    if cuda:
+        for flag in renames:
+            command += ["-Xcompiler", flag] if is_plain(flag.replace("=", "")) else []
+        # -H, since nvcc's own dependency list takes the names in #line directives for files.
         return [*command, "-Xcompiler", "-H", "-c", name, "-o", f"{stem}.o"]
+    command += renames
+    return [*command, "-MD", "-MF", f"{stem}.d", "-x", compilation.unit.language, "-c", name, "-o", f"{stem}.o"]
+
+
+def _renames(compilation: Compilation, space: Workspace) -> list[str]:
+    """Flags that decide how folders appear in __FILE__ and in debug information."""
+    search = compilation.search
     if compilation.portable:
         parents = {str(part.parent) for part in compilation.unit.parts if isinstance(part, Path)}
-        shown = dict.fromkeys(sorted({*search.own, *search.foreign, *parents}), ".")
+        shown = dict.fromkeys(sorted({*search.quoted, *search.own, *search.foreign, *parents}), ".")
     else:
-        shown = {alias: folder for alias, folder in space.aliases.items() if "=" not in folder}
-    command += [f"-ffile-prefix-map={old}/={new}/" for old, new in shown.items() if "=" not in old]
-    command.append(f"-fdebug-prefix-map={space.folder}=.")
-    return [*command, "-MD", "-MF", f"{stem}.d", "-x", compilation.unit.language, "-c", name, "-o", f"{stem}.o"]
+        shown = space.aliases
+    # Of two prefixes that match, the compiler takes the later, so the longer comes last.
+    flags = [f"-ffile-prefix-map={old}={new}" for old, new in shown.items() if "=" not in old + new]
+    return [*flags, f"-fdebug-prefix-map={space.folder}=."]
 
 
 def _read_dependencies(path: Path) -> list[str]:

@@ -127,7 +127,12 @@ def _compilation(
         tools += cache.key(sorted(isa.features()))
 
     foreign = [folder for folder in _folders(foreign) if folder not in compiler.system_dirs]
-    own = [INCLUDE_DIR, *options.include_dirs, *named["-I"], *os.environ.get("CPATH", "").split(os.pathsep)]
+    own: list[str | Path] = [
+        INCLUDE_DIR,
+        *options.include_dirs,
+        *named["-I"],
+        *os.environ.get("CPATH", "").split(os.pathsep),
+    ]
     search = SearchPath(
         quoted=_folders(named["-iquote"]),
         own=tuple(folder for folder in _folders(own) if folder not in (*foreign, *compiler.system_dirs)),

@@ -52,7 +52,7 @@ def run(
     Raises BuildError if it cannot start, outlasts `timeout`, or fails under `check`. However this call ends, neither
     the program nor its children are left running.
     """
-    words = tuple(map(os.fspath, command))
+    words = tuple(map(str, command))
     logger.debug("running %s", shlex.join(words))
     try:
         child = subprocess.Popen(

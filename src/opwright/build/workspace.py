@@ -13,7 +13,7 @@ from pathlib import Path
 from opwright.build.includes import DIRECTIVE, Scan, Source, file_name
 
 # nvcc hands paths to a shell, and neither #include nor a dependency file can spell every character.
-_PLAIN = re.compile(r"[A-Za-z0-9_./+@-]+\Z")
+is_plain = re.compile(r"[A-Za-z0-9_./+@-]+").fullmatch
 PREFIX = "opwright-"  # of every name made here, so that none hides a user's header
 
 
@@ -29,7 +29,7 @@ class Workspace:
 
     def alias(self, folder: str) -> str:
         """A plain name for a folder."""
-        if _PLAIN.match(folder):
+        if is_plain(folder):
             return folder
         for name, target in self.aliases.items():
             if target == folder:
@@ -48,7 +48,7 @@ class Workspace:
         """Write a unit as `name`. Files that the compiler would misread, and all that include them, become copies."""
         every = {id(source): source for source in scan.files.values()}.values()
         copied = [source for source in every if not source.readable]
-        copied += [part for part in parts if part.path and part.readable and not _PLAIN.match(Path(part.path).name)]
+        copied += [part for part in parts if part.path and part.readable and not is_plain(Path(part.path).name)]
         names: dict[int, str] = {}
         for source in copied:  # grows as it goes
             if id(source) not in names:
@@ -89,14 +89,14 @@ def _is_beside(folder: str, written: str) -> bool:
 
 
 def c_string(data: bytes) -> str:
-    characters = (chr(byte) if _PLAIN.match(chr(byte)) else f"\\{byte:03o}" for byte in data)
+    characters = (chr(byte) if is_plain(chr(byte)) else f"\\{byte:03o}" for byte in data)
     return f'"{"".join(characters)}"'
 
 
 @contextlib.contextmanager
 def create(near: Path) -> Iterator[Workspace]:
     """A workspace inside `near`, if that has a plain path."""
-    parent = next((f for f in (os.path.realpath(near), tempfile.gettempdir()) if _PLAIN.match(f)), "/tmp")
+    parent = next((f for f in (os.path.realpath(near), tempfile.gettempdir()) if is_plain(f)), "/tmp")
     folder = Path(tempfile.mkdtemp(prefix=f"{PREFIX}work", dir=parent))
     try:
         yield Workspace(folder)

@@ -1,0 +1,1 @@
+"""Extensions written the classic way, which opwright builds unchanged. See docs/migrating.md."""
