@@ -9,7 +9,7 @@ import sys
 
 import pytest
 
-from opwright.build import inputs, isa, plan
+from opwright.build import inputs, isa, nvcc, plan
 from opwright.build.builder import build
 from opwright.build.loader import load
 from opwright.errors import BuildError
@@ -154,9 +154,11 @@ def test_only_changed_units_compile_again(project, spy):
 
 
 @pytest.mark.parametrize("extra", ["", "packages=('zlib',)", "cuda"])
-def test_warm_start_runs_no_subprocess(extra):
-    if extra == "cuda" and not shutil.which("nvcc"):
-        pytest.skip("needs nvcc")
+def test_warm_start_runs_no_subprocess(extra, monkeypatch):
+    if extra == "cuda":
+        if not shutil.which("nvcc"):
+            pytest.skip("needs nvcc")
+        monkeypatch.setenv("CUDA_HOME", str(nvcc.find().home))  # a wrapper script on PATH is asked at every start
     if "zlib" in extra and subprocess.run("pkg-config --exists zlib", shell=True).returncode:
         pytest.skip("needs zlib")
     language, options = ("cuda", "") if extra == "cuda" else ("c++", extra)
