@@ -3,15 +3,34 @@
 import platform
 
 # Results stay those of IEEE arithmetic. Only errno and the exception flags, which nothing reads, are given up.
-_COMMON = ("-O2", "-fopenmp-simd", "-fno-math-errno", "-fno-trapping-math", "-ffp-contract=off")
+_COMMON = ("-O3", "-fopenmp-simd", "-fno-math-errno", "-fno-trapping-math", "-ffp-contract=off")
 
-_FAMILY = {
-    "gcc": ("-fno-thread-jumps", "-funswitch-loops", "-fpeel-loops", "--param=vect-epilogues-nomask=0"),
-    "clang": ("-mllvm", "-inline-threshold=100000", "-Wno-pass-failed"),
-}
+_GCC = (
+    # These copy or move code around branches, until the branches can no longer become selects.
+    "-fno-split-paths",
+    "-fno-split-loops",
+    "-fno-tree-partial-pre",
+    "-fno-tree-loop-distribute-patterns",
+    # A body's loop with a constant count vectorises once it is unrolled.
+    "--param=max-completely-peel-times=32",
+    "--param=max-completely-peeled-insns=4000",
+    "--param=max-peel-branches=256",
+    # One copy of the loop for each way that a branch on a parameter can go.
+    "--param=max-unswitch-insns=2000",
+    # Dual numbers are large structs, and must become separate variables.
+    "--param=sra-max-scalarization-size-Ospeed=4096",
+    # Keep the work on several vectors interleaved.
+    "-fno-tree-ter",
+    # Work that would only add to the build time.
+    "-fno-ipa-cp-clone",
+    "--param=vect-epilogues-nomask=0",
+    "-fno-tree-slp-vectorize",
+)
+
+_CLANG = ("-mllvm", "-inline-threshold=100000", "-mllvm", "-unroll-threshold=4000", "-Wno-pass-failed")
 
 
 def elementwise_cflags(family: str) -> tuple[str, ...]:
     """Return the flags for a unit that includes <opwright/elementwise.h>. `family` is "gcc" or "clang"."""
     width = ("-mprefer-vector-width=512",) if platform.machine() == "x86_64" else ()
-    return (*_COMMON, *_FAMILY[family], *width)
+    return (*_COMMON, *{"gcc": _GCC, "clang": _CLANG}[family], *width)

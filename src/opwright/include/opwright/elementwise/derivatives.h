@@ -2,6 +2,8 @@
 //
 // A function is a type with `inputs`, `outputs` and `apply(in, out, scalars, present)`. Vjp<F> and Jvp<F> are functions
 // too, so they nest. Both append seeds to F's inputs; a seed whose bit in `present` is clear contributes nothing.
+// A function with int parameters should also have `integers`, whose bit i is set when scalars[i] is one. That lets
+// g++ vectorise a body that loops over such a count.
 #pragma once
 
 #include <opwright/abi.h>
@@ -22,55 +24,85 @@ struct CountUp<0, I...> {
 template <int count>
 using IndicesTo = typename CountUp<count>::type;
 
-template <class F, class Inputs = IndicesTo<F::inputs>, class Outputs = IndicesTo<F::outputs>>
+template <class F, class = uint64_t>
+constexpr uint64_t integers = 0;
+template <class F>
+constexpr uint64_t integers<F, decltype(uint64_t(F::integers))> = F::integers;
+
+// How many numbers a dual number holds in the innermost body of F.
+template <class F, class = int>
+constexpr int width = 1;
+template <class F>
+constexpr int width<F, decltype(int(F::width))> = F::width;
+
+// Whether the gradient of F takes all directions in one pass. Build time grows much faster than the width does, so
+// past a point the directions take turns.
+template <class F>
+constexpr bool all_at_once = width<F> == 1 || width<F> * (F::inputs + 1) <= 32;
+
+template <class F, class T, class Inputs = IndicesTo<F::inputs>, class Outputs = IndicesTo<F::outputs>>
 struct Derivatives;
 
-template <class F, int... I, int... O>
-struct Derivatives<F, Indices<I...>, Indices<O...>> {
-  static OW_INLINE bool has_seed(uint64_t present, int index) { return (present >> (F::inputs + index) & 1) != 0; }
+template <class F, class T, int... I, int... O>
+struct Derivatives<F, T, Indices<I...>, Indices<O...>> {
+  using V = typename T::Number;
+  using Tangent = math::Tangent<V>;
+  using Flag = typename Tangent::Flag;
+  using AllWays = values::ValueOf<math::Dual<V, I...>, typename T::Scalar>;
+  using OneWay = values::ValueOf<math::Dual<V, 0>, typename T::Scalar>;
 
-  template <class V>
-  static OW_INLINE math::Tangent<V> unit(bool live) {
-    return math::Tangent<V>{V(1), true}.only_if(live);
+  static OW_INLINE Flag has_seed(uint64_t present, int index) { return -Flag(present >> (F::inputs + index) & 1); }
+
+  // A dead derivative leaves as +0.0.
+  static OW_INLINE T finish(const Tangent& tangent) {
+    using math::blend;
+    return T::of(blend(tangent.live, tangent.value, V(0)));
   }
 
-  template <class T>
-  static OW_INLINE T finish(const math::Tangent<typename T::Number>& tangent) {
-    using math::select;
-    return T::of(select(tangent.live, tangent.value, typename T::Number(0)));
+  // Always set, but where the body may loop, in a way that the compiler cannot see: g++ does not vectorise a
+  // loop in which a flag changes from one constant to another.
+  static OW_INLINE Flag seeded(uint64_t present) {
+    return integers<F> ? -Flag(present != uint64_t(1) << 63) : ~Flag(0);
   }
 
-  // Input i as a dual number with one direction for each input.
-  template <class D, class V>
-  static OW_INLINE D variable(const V& value, int i) {
-    return D::of({value, true, unit<V>(i == I)...});
+  static OW_INLINE AllWays variable(const V& value, int i, Flag set) {
+    return AllWays::of({value, set, (i == I ? Tangent{V(1), set} : Tangent::dead())...});
   }
 
   // The sum of each output's derivative in one direction, times that output's cotangent.
-  template <class T, class D>
-  static OW_INLINE T gradient(const T* in, const D* results, int direction, uint64_t present) {
-    return finish<T>(
-        ((results[O].number.tangents[direction] * in[F::inputs + O].number).only_if(has_seed(present, O)) + ...));
+  template <class D>
+  static OW_INLINE T gradient(const D* results, int direction, const T* cotangents, uint64_t present) {
+    return finish(((results[O].number.tangents[direction] * cotangents[O].number).only_if(has_seed(present, O)) + ...));
   }
 
-  template <class T>
   static OW_INLINE void vjp(const T* in, T* out, const abi::Scalar* scalars, uint64_t present) {
-    using D = values::ValueOf<math::Dual<typename T::Number, I...>, typename T::Scalar>;
-    const D arguments[] = {variable<D>(in[I].number, I)...};
-    D results[F::outputs];
-    F::apply(arguments, results, scalars, present);
-    ((out[I] = gradient(in, results, I, present)), ...);
+    const Flag set = seeded(present);
+    if constexpr (all_at_once<F>) {
+      const AllWays arguments[] = {variable(in[I].number, I, set)...};
+      AllWays results[F::outputs];
+      F::apply(arguments, results, scalars, present);
+      ((out[I] = gradient(results, I, in + F::inputs, present)), ...);
+    } else {
+#if defined(__CUDA_ARCH__)
+#pragma unroll 1
+#elif !defined(__CUDACC__)
+#pragma GCC unroll 1
+#endif
+      for (int i = 0; i < F::inputs; ++i) {
+        const OneWay arguments[] = {OneWay::of({in[I].number, set, Tangent::where(-Flag(i == I), V(1))})...};
+        OneWay results[F::outputs];
+        F::apply(arguments, results, scalars, present);
+        out[i] = gradient(results, 0, in + F::inputs, present);
+      }
+    }
   }
 
-  template <class T>
   static OW_INLINE void jvp(const T* in, T* out, const abi::Scalar* scalars, uint64_t present) {
-    using V = typename T::Number;
-    using D = values::ValueOf<math::Dual<V, 0>, typename T::Scalar>;
-    const D arguments[] = {
-        D::of({in[I].number, true, math::Tangent<V>{in[F::inputs + I].number, true}.only_if(has_seed(present, I))})...};
-    D results[F::outputs];
+    const OneWay arguments[] = {
+        OneWay::of({in[I].number, seeded(present), Tangent::where(has_seed(present, I), in[F::inputs + I].number)})...};
+    OneWay results[F::outputs];
     F::apply(arguments, results, scalars, present);
-    ((out[O] = finish<T>(results[O].number.tangents[0])), ...);
+    ((out[O] = finish(results[O].number.tangents[0])), ...);
   }
 };
 
@@ -80,10 +112,12 @@ struct Derivatives<F, Indices<I...>, Indices<O...>> {
 template <class F>
 struct Vjp {
   static constexpr int inputs = F::inputs + F::outputs, outputs = F::inputs;
+  static constexpr int width = detail::width<F> * (detail::all_at_once<F> ? F::inputs + 1 : 2);
+  static constexpr uint64_t integers = detail::integers<F>;
 
   template <class T>
   static OW_INLINE void apply(const T* in, T* out, const abi::Scalar* scalars, uint64_t present) {
-    detail::Derivatives<F>::vjp(in, out, scalars, present);
+    detail::Derivatives<F, T>::vjp(in, out, scalars, present);
   }
 };
 
@@ -91,10 +125,12 @@ struct Vjp {
 template <class F>
 struct Jvp {
   static constexpr int inputs = 2 * F::inputs, outputs = F::outputs;
+  static constexpr int width = detail::width<F> * 2;
+  static constexpr uint64_t integers = detail::integers<F>;
 
   template <class T>
   static OW_INLINE void apply(const T* in, T* out, const abi::Scalar* scalars, uint64_t present) {
-    detail::Derivatives<F>::jvp(in, out, scalars, present);
+    detail::Derivatives<F, T>::jvp(in, out, scalars, present);
   }
 };
 

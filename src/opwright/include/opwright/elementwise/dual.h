@@ -5,80 +5,86 @@
 
 namespace ow::math {
 
+// The float or double at the bottom of a number type.
+template <class V>
+using Plain = decltype(plain(*static_cast<V*>(nullptr)));
+
 // One derivative. It is live where the value depends on that direction at all. A dead one stays zero under any slope,
-// so that sqrt(x) + y has derivative 1 in y, and not NaN, at x = 0. Flags are nearly always known at compile time,
-// and then dead terms cost nothing: their value is -0.0, the one number whose addition the compiler may drop.
+// so that sqrt(x) + y has derivative 1 in y, and not NaN, at x = 0. Liveness is mostly known at compile time, and then
+// dead terms cost nothing: their value is -0.0, the one number whose addition the compiler may drop.
 template <class V>
 struct Tangent {
-  V value;
-  bool live;
+  using Flag = Mask<Plain<V>>;
 
-  static OW_INLINE Tangent dead() { return {V(-0.0), false}; }
-  OW_INLINE Tangent only_if(bool condition) const {
-    return {select(condition, value, V(-0.0)), bool(live & condition)};
-  }
-  OW_INLINE Tangent operator+(const Tangent& other) const { return {value + other.value, bool(live | other.live)}; }
-  OW_INLINE Tangent operator-() const { return {select(live, -value, V(-0.0)), live}; }
-  OW_INLINE Tangent operator*(const V& slope) const { return {select(live, value * slope, V(-0.0)), live}; }
+  V value;
+  Flag live;
+
+  static OW_INLINE Tangent dead() { return {V(-0.0), 0}; }
+  static OW_INLINE Tangent where(Flag live, const V& value) { return {blend(live, value, V(-0.0)), live}; }
+
+  OW_INLINE Tangent only_if(Flag condition) const { return {blend(condition, value, V(-0.0)), live & condition}; }
+  OW_INLINE Tangent operator+(const Tangent& other) const { return {value + other.value, live | other.live}; }
+  OW_INLINE Tangent operator-() const { return where(live, -value); }
+  OW_INLINE Tangent operator*(const V& slope) const { return where(live, value * slope); }
 };
 
 // V is float, double or another Dual. I... is 0, 1, ..., one index for each direction.
 template <class V, int... I>
 struct Dual {
-  using Scalar = decltype(plain(*static_cast<V*>(nullptr)));
+  using Scalar = Plain<V>;
+  using Flag = Mask<Scalar>;
 
   V value;
+  Flag from_tensor;  // clear for literals and scalar parameters, which do not share the gradient of a tie
   Tangent<V> tangents[sizeof...(I)];
-  bool from_tensor;  // false for literals and scalar parameters, which do not share the gradient of a tie
 
   Dual() = default;
   OW_INLINE explicit Dual(Scalar constant)
-      : value(constant), tangents{(void(I), Tangent<V>::dead())...}, from_tensor(false) {}
+      : value(constant), from_tensor(0), tangents{(void(I), Tangent<V>::dead())...} {}
   template <class... Tangents>
-  OW_INLINE Dual(const V& value, bool from_tensor, const Tangents&... tangents)
-      : value(value), tangents{tangents...}, from_tensor(from_tensor) {}
+  OW_INLINE Dual(const V& value, Flag from_tensor, const Tangents&... tangents)
+      : value(value), from_tensor(from_tensor), tangents{tangents...} {}
 
   // The chain rule: a function of this number with the given result and slope, which counts only where `active`.
   OW_INLINE Dual chain(const V& result, const V& slope) const { return {result, from_tensor, tangents[I] * slope...}; }
-  OW_INLINE Dual chain(const V& result, const V& slope, bool active) const {
-    return {result, from_tensor, (tangents[I] * slope).only_if(active)...};
+  OW_INLINE Dual chain(const V& result, const V& slope, Flag active) const {
+    return {result, from_tensor, Tangent<V>::where(tangents[I].live & active, tangents[I].value * slope)...};
   }
   OW_INLINE Dual flat(const V& result) const { return {result, from_tensor, (void(I), Tangent<V>::dead())...}; }
 
   // The same for a function of two numbers: `a.chain(f, df/da).plus(b.chain(f, df/db))`.
   OW_INLINE Dual plus(const Dual& other) const {
-    return {value, bool(from_tensor | other.from_tensor), tangents[I] + other.tangents[I]...};
+    return {value, from_tensor | other.from_tensor, tangents[I] + other.tangents[I]...};
   }
 
-  friend OW_INLINE Dual select(bool condition, const Dual& a, const Dual& b) {
-    return {select(condition, a.value, b.value), bool((condition & a.from_tensor) | (!condition & b.from_tensor)),
-            Tangent<V>{select(condition, a.tangents[I].value, b.tangents[I].value),
-                       bool((condition & a.tangents[I].live) | (!condition & b.tangents[I].live))}...};
+  friend OW_INLINE Dual blend(Flag flag, const Dual& a, const Dual& b) {
+    return {blend(flag, a.value, b.value), blend(flag, a.from_tensor, b.from_tensor),
+            Tangent<V>{blend(flag, a.tangents[I].value, b.tangents[I].value),
+                       blend(flag, a.tangents[I].live, b.tangents[I].live)}...};
   }
 
   friend OW_INLINE Dual operator-(const Dual& x) { return {-x.value, x.from_tensor, -x.tangents[I]...}; }
 
   friend OW_INLINE Dual operator+(const Dual& a, const Dual& b) {
-    return {a.value + b.value, bool(a.from_tensor | b.from_tensor), a.tangents[I] + b.tangents[I]...};
+    return {a.value + b.value, a.from_tensor | b.from_tensor, a.tangents[I] + b.tangents[I]...};
   }
 
   friend OW_INLINE Dual operator-(const Dual& a, const Dual& b) {
-    return {a.value - b.value, bool(a.from_tensor | b.from_tensor), a.tangents[I] + -b.tangents[I]...};
+    return {a.value - b.value, a.from_tensor | b.from_tensor, a.tangents[I] + -b.tangents[I]...};
   }
 
   friend OW_INLINE Dual operator*(const Dual& a, const Dual& b) {
-    return {a.value * b.value, bool(a.from_tensor | b.from_tensor),
-            a.tangents[I] * b.value + b.tangents[I] * a.value...};
+    return {a.value * b.value, a.from_tensor | b.from_tensor, a.tangents[I] * b.value + b.tangents[I] * a.value...};
   }
 
   friend OW_INLINE Dual operator/(const Dual& a, const Dual& b) {
-    const V quotient = a.value / b.value;
-    return a.chain(quotient, V(1) / b.value).plus(b.chain(quotient, -(quotient / b.value)));
+    const V quotient = a.value / b.value, inverse = V(1) / b.value;
+    return a.chain(quotient, inverse).plus(b.chain(quotient, -(quotient * inverse)));
   }
 };
 
 template <class V, int... I>
-OW_INLINE auto plain(const Dual<V, I...>& x) {
+OW_INLINE Plain<V> plain(const Dual<V, I...>& x) {
   return plain(x.value);
 }
 

@@ -38,6 +38,12 @@ OW_HOST_DEVICE V digamma(const V& argument) {
   return sum + log(x) - V(0.5) / x - series;
 }
 
+// Zero for zero and for NaN, as in torch.sign.
+template <class S>
+OW_INLINE S sign(S x) {
+  return select(abs(x) > 0, copysign(S(1), x), S(0));
+}
+
 // clang-format off
 OW_SMOOTH(exp, y)
 OW_SMOOTH(exp2, y * V(ln2))
@@ -66,7 +72,7 @@ OW_SMOOTH(erf, V(1.12837916709551257390) * exp(-(x * x)))
 OW_SMOOTH(erfc, V(-1.12837916709551257390) * exp(-(x * x)))
 OW_SMOOTH(lgamma, digamma(x))
 OW_SMOOTH(tgamma, y * digamma(x))
-OW_SMOOTH(abs, V(select(plain(x) > 0, plain(V(1)), select(plain(x) < 0, plain(V(-1)), plain(V(0))))))
+OW_SMOOTH(abs, V(sign(plain(x))))
 OW_FLAT(floor) OW_FLAT(ceil) OW_FLAT(trunc) OW_FLAT(round) OW_FLAT(rint) OW_FLAT(detach)
 
 OW_RULE ldexp(OW_DUAL x, int n) { return x.chain(ldexp(x.value, n), ldexp(V(1), n)); }
@@ -74,8 +80,9 @@ OW_RULE ldexp(OW_DUAL x, int n) { return x.chain(ldexp(x.value, n), ldexp(V(1), 
 
 OW_RULE pow(OW_DUAL a, OW_DUAL b) {
   const V &x = a.value, &y = b.value, result = pow(x, y);
-  return a.chain(result, y * pow(x, y - V(1)), plain(y) != 0)
-      .plus(b.chain(result, result * log(x), !((plain(x) == 0) & (plain(y) >= 0))));
+  const Plain<V> zero = 0;
+  return a.chain(result, y * pow(x, y - V(1)), ~equal(plain(y), zero))
+      .plus(b.chain(result, result * log(x), ~(equal(plain(x), zero) & at_or_above(plain(y), zero))));
 }
 
 OW_RULE hypot(OW_DUAL a, OW_DUAL b) {
@@ -85,7 +92,7 @@ OW_RULE hypot(OW_DUAL a, OW_DUAL b) {
 
 OW_RULE atan2(OW_DUAL a, OW_DUAL b) {
   const V &y = a.value, &x = b.value, angle = atan2(y, x), square = x * x + y * y;
-  const V scale = select(plain(square) == 0, V(0), V(1) / square);
+  const V scale = blend(equal(plain(square), Plain<V>(0)), V(0), V(1) / square);
   return a.chain(angle, x * scale).plus(b.chain(angle, -y * scale));
 }
 
@@ -105,34 +112,34 @@ OW_REMAINDER(remainder)
 
 OW_RULE copysign(OW_DUAL a, OW_DUAL b) {
   const V result = copysign(a.value, b.value);
-  const auto one = plain(V(1));
-  return a.chain(result, V(copysign(one, plain(a)) * copysign(one, plain(b))), plain(a) != 0).plus(b.flat(result));
+  const Plain<V> one = 1, flip = copysign(one, plain(a)) * copysign(one, plain(b));
+  return a.chain(result, V(flip), ~equal(plain(a), Plain<V>(0))).plus(b.flat(result));
 }
 
 // Two tensors split a tie, as in torch.maximum. Against a constant, the tensor keeps it, as in torch.clamp_min.
-OW_RULE extremum(const V& result, OW_DUAL a, OW_DUAL b, bool a_wins, bool b_wins) {
-  const bool tensors = a.from_tensor & b.from_tensor, tie = plain(a) == plain(b);
-  const V share = select(tensors & tie, V(0.5), V(1));
-  return a.chain(result, share, (tensors & !b_wins) | a_wins | tie)
-      .plus(b.chain(result, share, (tensors & !a_wins) | b_wins | tie));
+// Each of a and b has a score, and the higher one wins.
+OW_RULE extremum(const V& result, OW_DUAL a, OW_DUAL b, Plain<V> a_score, Plain<V> b_score) {
+  const auto tensors = a.from_tensor & b.from_tensor;
+  const V share = V(blend(tensors & equal(a_score, b_score), Plain<V>(0.5), Plain<V>(1)));
+  return a.chain(result, share, blend(tensors, ~less(a_score, b_score), at_or_above(a_score, b_score)))
+      .plus(b.chain(result, share, blend(tensors, ~less(b_score, a_score), at_or_above(b_score, a_score))));
 }
 
-OW_RULE max(OW_DUAL a, OW_DUAL b) {
-  return extremum(max(a.value, b.value), a, b, plain(a) > plain(b), plain(b) > plain(a));
+OW_RULE max(OW_DUAL a, OW_DUAL b) { return extremum(max(a.value, b.value), a, b, plain(a), plain(b)); }
+OW_RULE min(OW_DUAL a, OW_DUAL b) { return extremum(min(a.value, b.value), a, b, plain(b), plain(a)); }
+OW_RULE fmax(OW_DUAL a, OW_DUAL b) { return blend(at_or_above(plain(a), plain(b)) | ~equal(plain(b), plain(b)), a, b); }
+OW_RULE fmin(OW_DUAL a, OW_DUAL b) { return blend(at_or_above(plain(b), plain(a)) | ~equal(plain(b), plain(b)), a, b); }
+
+OW_RULE fdim(OW_DUAL a, OW_DUAL b) {
+  return (a - b).chain(fdim(a.value, b.value), V(1), ~at_or_above(plain(b), plain(a)));
 }
-OW_RULE min(OW_DUAL a, OW_DUAL b) {
-  return extremum(min(a.value, b.value), a, b, plain(a) < plain(b), plain(b) < plain(a));
-}
-OW_RULE fmax(OW_DUAL a, OW_DUAL b) { return select((plain(a) >= plain(b)) | (plain(b) != plain(b)), a, b); }
-OW_RULE fmin(OW_DUAL a, OW_DUAL b) { return select((plain(a) <= plain(b)) | (plain(b) != plain(b)), a, b); }
-OW_RULE fdim(OW_DUAL a, OW_DUAL b) { return select(plain(a) <= plain(b), a.flat(V(0)).plus(b.flat(V(0))), a - b); }
 
 OW_RULE clamp(OW_DUAL a, OW_DUAL lower, OW_DUAL upper) {
   const V result = clamp(a.value, lower.value, upper.value);
-  const auto x = plain(a), low = plain(lower), high = plain(upper);
-  return a.chain(result, V(1), (x >= low) & (x <= high))
-      .plus(lower.chain(result, V(1), (x < low) & (low < high)))
-      .plus(upper.chain(result, V(1), (x > high) | (high < low)));
+  const Plain<V> x = plain(a), low = plain(lower), high = plain(upper);
+  return a.chain(result, V(1), at_or_above(x, low) & at_or_above(high, x))
+      .plus(lower.chain(result, V(1), less(x, low) & less(low, high)))
+      .plus(upper.chain(result, V(1), less(high, x) | less(high, low)));
 }
 
 #undef OW_RULE

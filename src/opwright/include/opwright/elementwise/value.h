@@ -26,7 +26,17 @@ struct Operand {
   Operand() = default;
   OW_INLINE Operand(Kind, const Number& number) : number(number) {}
   template <class A, class = constants::ForNumbers<void, A>>
-  OW_INLINE Operand(A constant) : number(static_cast<Scalar>(constant)) {}
+  OW_INLINE Operand(A constant) : number(convert(constant)) {}
+
+ private:
+  template <class A>
+  static OW_INLINE Scalar convert(A constant) {
+    return static_cast<Scalar>(constant);
+  }
+  // g++ does not vectorise a cast from bool.
+  static OW_INLINE Scalar convert(bool constant) {
+    return math::blend(math::mask<Scalar>(constant), Scalar(1), Scalar(0));
+  }
 };
 
 template <class Kind>

@@ -72,15 +72,53 @@ OW_INLINE double from_bits(uint64_t x) { OW_BIT_CAST(double, x); }
 #undef OW_BIT_CAST
 
 // `condition ? a : b` with no branch for the optimiser to duplicate code around.
-OW_INLINE uint32_t select(bool condition, uint32_t a, uint32_t b) { return b ^ ((b ^ a) & -uint32_t(condition)); }
-OW_INLINE uint64_t select(bool condition, uint64_t a, uint64_t b) { return b ^ ((b ^ a) & -uint64_t(condition)); }
-#ifdef TERN
-OW_INLINE float select(bool condition, float a, float b) { return condition ? a : b; }
-OW_INLINE double select(bool condition, double a, double b) { return condition ? a : b; }
+#if defined(__clang__) || defined(__CUDACC__)
+OW_INLINE uint32_t select_bits(int condition, uint32_t a, uint32_t b) { return condition ? a : b; }
+OW_INLINE uint64_t select_bits(int condition, uint64_t a, uint64_t b) { return condition ? a : b; }
 #else
-OW_INLINE float select(bool condition, float a, float b) { return from_bits(select(condition, bits(a), bits(b))); }
-OW_INLINE double select(bool condition, double a, double b) { return from_bits(select(condition, bits(a), bits(b))); }
+// g++ turns ?: into a branch, but this very sequence into a single select.
+OW_INLINE uint32_t select_bits(int condition, uint32_t a, uint32_t b) {
+  const int32_t mask = -int32_t(condition != 0);
+  const uint32_t difference = b - a;
+  return b - (difference & mask);
+}
+OW_INLINE uint64_t select_bits(int condition, uint64_t a, uint64_t b) {
+  const int64_t mask = -int64_t(condition != 0);
+  const uint64_t difference = b - a;
+  return b - (difference & mask);
+}
 #endif
+OW_INLINE float select(bool condition, float a, float b) { return from_bits(select_bits(condition, bits(a), bits(b))); }
+OW_INLINE double select(bool condition, double a, double b) {
+  return from_bits(select_bits(condition, bits(a), bits(b)));
+}
+
+// A condition as all ones or all zeros. Unlike a bool, it vectorises wherever it comes from and however it is combined.
+template <class S>
+using Mask = Bits<S>;
+
+template <class S>
+OW_INLINE Mask<S> mask(bool condition) {
+  return -Mask<S>(condition);
+}
+
+template <class S>
+OW_INLINE Mask<S> less(S a, S b) {
+  return mask<S>(a < b);
+}
+template <class S>
+OW_INLINE Mask<S> at_or_above(S a, S b) {
+  return mask<S>(a >= b);
+}
+template <class S>
+OW_INLINE Mask<S> equal(S a, S b) {
+  return mask<S>(a == b);
+}
+
+OW_INLINE uint32_t blend(uint32_t mask, uint32_t a, uint32_t b) { return b ^ ((a ^ b) & mask); }
+OW_INLINE uint64_t blend(uint64_t mask, uint64_t a, uint64_t b) { return b ^ ((a ^ b) & mask); }
+OW_INLINE float blend(uint32_t mask, float a, float b) { return from_bits(blend(mask, bits(a), bits(b))); }
+OW_INLINE double blend(uint64_t mask, double a, double b) { return from_bits(blend(mask, bits(a), bits(b))); }
 
 OW_INLINE float abs(float x) { return __builtin_fabsf(x); }
 OW_INLINE double abs(double x) { return __builtin_fabs(x); }

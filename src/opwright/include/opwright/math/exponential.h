@@ -52,6 +52,13 @@ OW_INLINE Power<S> split_exp(S x, S low = S(-0.0)) {
   return {shifted, expm1_near_zero(mad(n, -ln2_low<S>, mad(n, -ln2_high<S>, x)) + low)};
 }
 
+// The same with one term of log(2). Its error grows with |x|, so this is for functions that level off meanwhile.
+template <class S>
+OW_INLINE Power<S> split_exp_roughly(S x) {
+  const S shifted = mad(x, S(log2_e), Power<S>::offset);
+  return {shifted, expm1_near_zero(mad(shifted - Power<S>::offset, S(-ln2), x))};
+}
+
 template <class S>
 OW_MATH S exp(S x) {
   return split_exp(at_most(at_least(x, -exp_limit<S>), exp_limit<S>)).value();
@@ -79,7 +86,7 @@ OW_MATH S sigmoid(S x) {
 
 template <class S>
 OW_MATH S tanh(S x) {
-  const S e = split_exp(at_most(2 * abs(x), saturation<S>)).minus_one();
+  const S e = split_exp_roughly(at_most(2 * abs(x), saturation<S>)).minus_one();
   return copysign(e / (e + 2), x);
 }
 
@@ -100,7 +107,7 @@ OW_MATH S cosh(S x) {
 template <class S>
 OW_MATH S erf(S x) {
   const S a = at_most(abs(x), S(is_float<S> ? 4 : 6));
-  return copysign(split_exp(-mad(a, erf_exponent(a), a)).minus_one(), x);
+  return copysign(split_exp_roughly(-mad(a, erf_exponent(a), a)).minus_one(), x);
 }
 
 template <class S>

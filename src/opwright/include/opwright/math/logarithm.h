@@ -109,10 +109,11 @@ OW_INLINE float positive_power(float x, double y) {
 
 OW_MATH float general_pow(float x, float y) {
   const float a = abs(x), half = 0.5f * y;
-  const float magnitude = select((y == 0) | (x == 1), 1.0f, positive_power(a, y));
-  const bool whole = rint(y) == y, odd = whole & (rint(half) != half);
-  const float result = copysign(select((x == -1) & whole, 1.0f, magnitude), select(odd, x, 1.0f));
-  return select((x < 0) & (x > -float(infinity)) & !whole, float(not_a_number), result);
+  const Mask<float> whole = equal(rint(y), y), odd = whole & ~equal(rint(half), half);
+  const Mask<float> one = equal(y, 0.0f) | equal(x, 1.0f) | (equal(a, 1.0f) & whole);
+  const Mask<float> undefined = less(x, 0.0f) & less(a, float(infinity)) & ~whole;
+  // A mask of all ones is a NaN.
+  return from_bits(bits(blend(one, 1.0f, positive_power(a, y))) | (bits(x) & odd & sign_bit<float>) | undefined);
 }
 
 OW_MATH float cbrt(float x) { return copysign(positive_power(abs(x), 1.0 / 3), x); }

@@ -5,8 +5,9 @@
 
 namespace ow::math {
 
-#if defined(__x86_64__) && !defined(__SSE4_1__) && !defined(__CUDACC__)
-// Baseline x86-64 has no instruction for these.
+// Baseline x86-64 has no instruction for these, and g++ 12 does not use AVX-512's.
+#if defined(__x86_64__) && !defined(__CUDACC__) && \
+    (!defined(__SSE4_1__) || (defined(__AVX512F__) && !defined(__clang__)))
 template <class S>
 OW_INLINE S rint(S x) {
   constexpr S whole = S(exponent_unit<S>);

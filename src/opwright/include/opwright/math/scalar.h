@@ -82,12 +82,10 @@ OW_INLINE S rsqrt(S x) {
 // The exponents that torch.pow treats specially, when they are known at compile time.
 template <class S>
 OW_INLINE S pow(S x, S y) {
-#if defined(__CUDACC__)
-  constexpr bool known = true;  // a GPU can afford to look at run time
-#else
-  const bool known = __builtin_constant_p(y);
+#if !defined(__CUDACC__)  // a GPU can afford to look at run time
+  if (__builtin_constant_p(y))
 #endif
-  if (known) {
+  {
     if (y == 0) return 1;
     if (y == 1) return x;
     if (y == 2) return x * x;
@@ -104,11 +102,11 @@ OW_INLINE S pow(S x, S y) {
 // min, max and clamp pass a NaN on, as torch does; fmin and fmax skip it, as C does.
 template <class S>
 OW_INLINE S max(S x, S y) {
-  return select((x < y) | (y != y), y, x);
+  return blend(equal(y, y), at_least(x, y), y);
 }
 template <class S>
 OW_INLINE S min(S x, S y) {
-  return select((x > y) | (y != y), y, x);
+  return blend(equal(y, y), at_most(x, y), y);
 }
 template <class S>
 OW_INLINE S clamp(S x, S low, S high) {
@@ -116,11 +114,11 @@ OW_INLINE S clamp(S x, S low, S high) {
 }
 template <class S>
 OW_INLINE S fmax(S x, S y) {
-  return select((x >= y) | (y != y), x, y);
+  return blend(at_or_above(x, y) | ~equal(y, y), x, y);
 }
 template <class S>
 OW_INLINE S fmin(S x, S y) {
-  return select((x <= y) | (y != y), x, y);
+  return blend(at_or_above(y, x) | ~equal(y, y), x, y);
 }
 template <class S>
 OW_INLINE S fdim(S x, S y) {

@@ -12,7 +12,7 @@ struct Angle {
 
   OW_INLINE float sine_after(uint32_t more_quarters) const {
     const uint32_t n = quarters + more_quarters;
-    return from_bits(bits(select((n & 1) != 0, cosine, sine)) ^ (n >> 1 << 31));
+    return from_bits(bits(blend(-(n & 1), cosine, sine)) ^ (n >> 1 << 31));
   }
 };
 
@@ -78,14 +78,13 @@ OW_MATH S atan(S x) {
 template <class S>
 OW_MATH S atan2(S y, S x) {
   // Equal sizes include 0 / 0 and infinity / infinity.
-  const S angle = select(abs(y) == abs(x), select(y == 0, S(0), S(pi / 4)), first_quadrant(abs(y), abs(x)));
-  return copysign(select(copysign(S(1), x) < 0, S(pi) - angle, angle), y);
+  const S angle = select(abs(y) == abs(x), blend(equal(y, S(0)), S(0), S(pi / 4)), first_quadrant(abs(y), abs(x)));
+  return copysign(blend(less(copysign(S(1), x), S(0)), S(pi) - angle, angle), y);
 }
 
 OW_MATH float hypot(float x, float y) {
   const float length = float(sqrt(mad(double(x), double(x), double(y) * double(y))));
-  const bool x_infinite = abs(x) == float(infinity), y_infinite = abs(y) == float(infinity);
-  return select(x_infinite | y_infinite, float(infinity), length);
+  return blend(equal(abs(x), float(infinity)) | equal(abs(y), float(infinity)), float(infinity), length);
 }
 
 }  // namespace ow::math

@@ -1,0 +1,54 @@
+// Calling an elementwise function on one element, and what its generated `apply` needs.
+#pragma once
+
+#include <opwright/elementwise/derivatives.h>
+
+namespace ow {
+
+// What a body with several results returns: `return {a, b};`.
+template <class T, int count>
+struct Results {
+  T items[count];
+
+  template <class... Items>
+  OW_INLINE Results(const Items&... values) : items{T(values)...} {
+    static_assert(sizeof...(Items) == count, "the body must return one value for each tensor in the return annotation");
+  }
+};
+
+namespace detail {
+
+template <class T, int count, int... I>
+OW_INLINE void store_each(T* out, const Results<T, count>& results, Indices<I...>) {
+  ((out[I] = results.items[I]), ...);
+}
+
+template <class F, class S, int... I, int... O>
+OW_INLINE void evaluate_each(const S* in, S* out, const abi::Scalar* scalars, uint64_t present, Indices<I...>,
+                             Indices<O...>) {
+  using T = values::ValueOf<S, S>;
+  const T arguments[] = {T::of(in[I])...};
+  T results[F::outputs];
+  F::apply(arguments, results, scalars, present);
+  ((out[O] = results[O].number), ...);
+}
+
+}  // namespace detail
+
+template <class T>
+OW_INLINE void store(T* out, const T& result) {
+  *out = result;
+}
+
+template <class T, int count>
+OW_INLINE void store(T* out, const Results<T, count>& results) {
+  detail::store_each(out, results, detail::IndicesTo<count>());
+}
+
+// F at one element. S is float or double.
+template <class F, class S>
+OW_INLINE void evaluate(const S* in, S* out, const abi::Scalar* scalars, uint64_t present) {
+  detail::evaluate_each<F>(in, out, scalars, present, detail::IndicesTo<F::inputs>(), detail::IndicesTo<F::outputs>());
+}
+
+}  // namespace ow

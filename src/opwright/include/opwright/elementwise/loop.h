@@ -1,0 +1,121 @@
+// The CPU loop of an elementwise function, shaped so that compilers vectorise it. It needs the flags in
+// codegen/flags.py.
+#pragma once
+
+#include <opwright/elementwise/evaluate.h>
+
+namespace ow {
+namespace detail {
+
+#if defined(__AVX512F__)
+constexpr int vector_bytes = 64;
+#elif defined(__AVX__)
+constexpr int vector_bytes = 32;
+#else
+constexpr int vector_bytes = 16;
+#endif
+
+// A math function is one long chain of dependent instructions, so only several vectors at once keep a processor busy.
+// g++ has no setting for that, but takes as many elements at a time as a vector holds of the loop's narrowest type.
+// So the loop also reads a type of this size, and throws the result away.
+template <class S>
+constexpr int pace_bytes = sizeof(S) / (vector_bytes == 64 ? 2 : 4);
+
+template <int bytes>
+OW_INLINE auto read_narrow(const void* data, int64_t i) {
+  const auto read = [&](auto value) {
+    __builtin_memcpy(&value, static_cast<const char*>(data) + i * bytes, bytes);
+    return value;
+  };
+  if constexpr (bytes == 1)
+    return read(uint8_t());
+  else if constexpr (bytes == 2)
+    return read(uint16_t());
+  else
+    return read(uint32_t());
+}
+
+// Whole strips of this many elements leave no remainder, for which the compiler would add a scalar copy of the body.
+constexpr int strip = 32;
+
+// Apart from the loop, because the pragma would turn arrays that are declared inside it into one copy for each lane.
+template <class F, class S, int... I, int... O>
+OW_INLINE void evaluate_at(int64_t i, S* const* data, const abi::Scalar* scalars, uint64_t present, Indices<I...>,
+                           Indices<O...>) {
+  const S in[] = {data[I][i]...};
+  S out[F::outputs];
+  evaluate<F>(in, out, scalars, present);
+  ((data[F::inputs + O][i] = out[O]), ...);
+}
+
+template <class F, class S>
+OW_INLINE void evaluate_strips(int64_t count, S* const* data, const abi::Scalar* scalars, uint64_t present) {
+  count &= -strip;
+#if defined(__clang__)
+#pragma clang loop vectorize(assume_safety) vectorize_width(vector_bytes / sizeof(S)) \
+    interleave_count(vector_bytes == 64 ? 2 : 4)
+  for (int64_t i = 0; i < count; ++i) {
+    evaluate_at<F>(i, data, scalars, present, IndicesTo<F::inputs>(), IndicesTo<F::outputs>());
+  }
+#else
+  decltype(read_narrow<pace_bytes<S>>(data, 0)) ignored = 0;
+#pragma omp simd
+  for (int64_t i = 0; i < count; ++i) {
+    // Mixed widths would keep g++ from vectorising across a loop in the body.
+    if constexpr (integers<F> == 0) ignored |= read_narrow<pace_bytes<S>>(data[0], i);
+    evaluate_at<F>(i, data, scalars, present, IndicesTo<F::inputs>(), IndicesTo<F::outputs>());
+  }
+  asm volatile("" : : "r"(ignored));
+#endif
+}
+
+// Runs half a strip, from `start`, by repeating it to make a whole one.
+template <class S>
+__attribute__((noinline)) void finish_half(abi::Loop* loop, int inputs, int outputs, int64_t start, S* const* data,
+                                           const abi::Scalar* scalars, uint64_t present) {
+  constexpr int half = strip / 2;
+  alignas(64) S copies[abi::max_operands][strip];
+  void* pointers[abi::max_operands];
+  for (int i = 0; i < inputs + outputs; ++i) {
+    pointers[i] = copies[i];
+    if (i >= inputs) continue;
+    __builtin_memcpy(copies[i], data[i] + start, half * sizeof(S));
+    __builtin_memcpy(copies[i] + half, data[i] + start, half * sizeof(S));
+  }
+  loop(strip, pointers, scalars, present);
+  for (int i = inputs; i < inputs + outputs; ++i) __builtin_memcpy(data[i] + start, copies[i], half * sizeof(S));
+}
+
+// Whether each int parameter is 2 or more, and fits an int.
+template <uint64_t integers>
+OW_INLINE bool all_plural(const abi::Scalar* scalars) {
+  if constexpr (integers == 0) {
+    return true;
+  } else {
+    if ((integers & 1) != 0 && (scalars->integer < 2 || scalars->integer > INT32_MAX)) return false;
+    return all_plural<integers / 2>(scalars + 1);
+  }
+}
+
+}  // namespace detail
+
+// An abi::Loop. `count` must be a multiple of 16; a multiple of 32 is a little quicker.
+template <class F, class S>
+__attribute__((flatten)) void loop(int64_t count, void* const* __restrict data, const abi::Scalar* __restrict scalars,
+                                   uint64_t present) {
+  static_assert(F::inputs + F::outputs <= abi::max_operands, "this derivative has too many inputs and outputs");
+  S* const* const arrays = reinterpret_cast<S* const*>(data);
+  if (count % detail::strip != 0) {
+    detail::finish_half(loop<F, S>, F::inputs, F::outputs, count & -detail::strip, arrays, scalars, present);
+  }
+#if !defined(__clang__)
+  // g++ vectorises across a loop in the body only where it knows that this loop runs at all. In this copy it does.
+  if constexpr (detail::integers<F> != 0) {
+    if (detail::all_plural<detail::integers<F>>(scalars))
+      return detail::evaluate_strips<F>(count, arrays, scalars, present);
+  }
+#endif
+  detail::evaluate_strips<F>(count, arrays, scalars, present);
+}
+
+}  // namespace ow
