@@ -12,8 +12,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from opwright.build import cache, cuda_archs, process
-from opwright.build.toolchain import Compiler
+from opwright.build import cache, cuda_archs, process, toolchain
 from opwright.errors import BuildError
 
 _OLDEST = (12, 0)
@@ -45,7 +44,7 @@ class Toolkit:
         numbers = cache.remember("nvcc architectures", (self.nvcc, self.home, self.stamp), lambda: _listed(self.nvcc))
         return tuple(divmod(number, 10) for number in numbers)
 
-    def compile_command(self, archs: tuple[str, ...] | None, host_compiler: Compiler) -> list[str]:
+    def compile_command(self, archs: tuple[str, ...] | None, host_compiler: toolchain.Compiler) -> list[str]:
         """nvcc with its host compiler and architectures. The caller adds the files and the other flags."""
         chosen = cuda_archs.parse(architectures(archs))
         for arch in chosen:
@@ -71,7 +70,7 @@ class Toolkit:
                 f"Choose among those in TORCH_CUDA_ARCH_LIST, or set CUDA_HOME to {age} toolkit."
             )
 
-    def _require_host_compiler(self, compiler: Compiler) -> None:
+    def _require_host_compiler(self, compiler: toolchain.Compiler) -> None:
         if any("allow-unsupported-compiler" in os.environ.get(name, "") for name in _FLAG_VARIABLES):
             return
         # The limits are read from the header that enforces them.
@@ -149,8 +148,9 @@ def _inspect(nvcc: Path) -> Toolkit:
 
 def _behind_wrapper(script: Path) -> Path:
     """Not kept between processes: a script may choose its toolkit by anything at all."""
-    # A verbose nvcc prints its settings before it finds that it cannot use the file, and needs no host compiler.
-    output = process.run([script, "--verbose", "no-such-input"], timeout=60).output
+    # A verbose nvcc prints its settings before it finds that it cannot use the file.
+    compiler = _program(toolchain.host_compiler().command)
+    output = process.run([script, "-ccbin", compiler, "--verbose", "no-such-input"], timeout=60).output
     match = re.search(r"^#\$ _HERE_=(.+)$", output, re.MULTILINE)
     if not match or not Path(match[1], "nvcc").is_file():
         raise BuildError(f"{script} does not behave as nvcc does; it said {output.strip()[:300]!r}. {_INSTALL}")

@@ -6,7 +6,15 @@ from pathlib import Path
 
 from opwright.codegen import device, emulation
 
-__all__ = ["EMULATION_FLAGS", "EMULATOR_SOURCE", "NVCC_FLAGS", "NVCC_KERNEL_FLAGS", "device_helpers", "for_emulation"]
+__all__ = [
+    "EMULATION_FLAGS",
+    "EMULATION_LDFLAGS",
+    "EMULATOR_SOURCE",
+    "NVCC_FLAGS",
+    "NVCC_KERNEL_FLAGS",
+    "device_helpers",
+    "for_emulation",
+]
 
 _PACKAGE = Path(__file__).parent.parent
 
@@ -24,8 +32,10 @@ EMULATION_FLAGS = (
     "-DOW_EMULATED_ARCH=800",
     f"-I{_PACKAGE / 'include/opwright/emulate/toolkit'}",
     "-fno-strict-aliasing",  # CUDA code reads floats as float4 as a matter of course
+    "-fsanitize=alignment",
     "-Wno-unknown-pragmas",
 )
+EMULATION_LDFLAGS = ("-fno-sanitize=alignment",)  # the emulator has its own handler, so no sanitizer is linked
 
 
 def device_helpers(text: str) -> str:

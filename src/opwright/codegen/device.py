@@ -96,7 +96,7 @@ def _mentions(tokens: Sequence[Token]) -> set[str]:
         before, after = text_at(tokens, index - 1), text_at(tokens, index + 1)
         if before in (".", "->"):
             names |= {f".{token.text}", token.text} if before == "->" else {f".{token.text}"}
-        elif after in ("(", "::") or token.text not in local:
+        elif after == "::" or token.text not in local:
             follows_type = index > 0 and tokens[index - 1].kind == "word" and before not in _BEFORE_A_VALUE
             (local if follows_type and after in ("=", ",", ")", ";") else names).add(token.text)
     return names

@@ -28,7 +28,7 @@ inline cudaStream_t stream() { return static_cast<cudaStream_t>(abi::host->strea
 
 // Queues a kernel on that stream, and does not wait for it. An empty grid does nothing.
 template <class... Parameters, class... Arguments>
-void launch(void (*kernel)(Parameters...), const detail::Geometry& geometry, const Arguments&... arguments) {
+void launch(void (*kernel)(Parameters...), const detail::Geometry& geometry, Arguments... arguments) {
   static_assert(sizeof...(Arguments) == sizeof...(Parameters), "ow::launch takes one argument for each parameter");
   if (geometry.empty()) return;
   geometry.validate();
@@ -51,7 +51,7 @@ struct KernelTaking {
 // The same, for a kernel template named without its <T>.
 template <class... Arguments>
 void launch(typename detail::KernelTaking<Arguments...>::Pointer pointer, const detail::Geometry& geometry,
-            const Arguments&... arguments) {
+            Arguments... arguments) {
   ow::launch(pointer.kernel, geometry, arguments...);
 }
 

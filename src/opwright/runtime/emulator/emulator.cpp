@@ -60,6 +60,17 @@ class Launch {
     transfer(fiber_of_[thread->id]->context, scheduler_);
   }
 
+  // Ends the launch with the error that `raise` throws, without unwinding the running thread.
+  template <class Raise>
+  [[noreturn]] void abandon(Raise raise) {
+    try {
+      raise();
+    } catch (...) {
+      failure_ = std::current_exception();
+    }
+    jump(scheduler_);
+  }
+
   Block block;
   SharedMemory shared;
   Thread* thread = nullptr;
@@ -158,6 +169,16 @@ void trap(const char* what, Site site) {
   if (!current) detail::fail_launch("host code %s at %s:%d.", what, site.file, site.line);
   detail::fail_launch("thread (%u, %u, %u) of block (%u, %u, %u) %s at %s:%d.", threadIdx.x, threadIdx.y, threadIdx.z,
                       blockIdx.x, blockIdx.y, blockIdx.z, what, site.file, site.line);
+}
+
+// A GPU faults on a misaligned access, which a CPU may allow. -fsanitize=alignment has the compiler call this first.
+struct Access {
+  const char* file;
+  uint32_t line;
+};
+
+extern "C" __attribute__((visibility("hidden"))) void __ubsan_handle_type_mismatch_v1(const Access* access, void*) {
+  if (current) current->abandon([=] { trap("used a misaligned address", {access->file, int(access->line), 0}); });
 }
 
 }  // namespace ow::emulate

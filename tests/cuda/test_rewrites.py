@@ -1,0 +1,77 @@
+"""The two rewrites of the author's source, as text. test_nvcc.py and test_emulator.py compile what they give."""
+
+import re
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from opwright.codegen.device import device_helpers
+from opwright.codegen.emulation import for_emulation
+
+
+# In each case, @ stands where a function must be marked, and $ where a constant must be.
+@pytest.mark.parametrize(
+    "body, marked",
+    [
+        ("f(x)", "template <class T> @T f(T x) { return x; } template <class T> T unused(T x) { return x; }"),
+        ("f(x)", "@static inline float g(float); @auto f(float x) -> float { return g(x); } @float g(float x) {}"),
+        ("f(x)", "template <class T, int n = (1 > 2), class = A<B<T>>> [[nodiscard]] @T f(T x) noexcept(true) {}"),
+        ("f(x)", "template <class T> @std::enable_if_t<is<T>(), T> f(T x) {} template <> @int f<int>(int x) {}"),
+        ("a::b::f(x)", 'namespace a { inline namespace b { extern "C" { @int f(int) {} } } } namespace z = a;'),
+        ("f(x)", 'extern "C" @int f(int) { return h(1); } int h(int);'),
+        ("twice(f, x)", "@int f(int) {} template <class F> @int twice(F g, int x) { return g(g(x)); } int g(int) {}"),
+        ("F(x)", "#define F(x) \\\n  f(x)\n@int f(int) {}"),
+        ("f(x)", "DECLARE(thing)\ntemplate <class T> @T f(T x) {}"),
+        ("f(x)", '// int f(int) {\n/* } */ @int f(int) { return "}"[0] + \'{\' + R"(g(}")"[1\'0]; } int g() {}'),
+        (
+            "P<T>(x).area() + 1",
+            "template <class T> struct P final : Base<T> { public: T w{1}; P() = default; @explicit P(T x) : w{x}, h(x)"
+            " {} @~P() {} @T area() const; void print() {} @T operator()(int) {} @friend P operator<(P, P) {} };"
+            " template <class T> @T P<T>::area() const {} template <class T> @P<T> operator+(P<T>, int) {}"
+            " struct Q { Q() {} int area() {} }; Q operator+(Q, Q) {}",
+        ),
+        ("A(x)", "struct B { @B(int) {} }; using A = B;"),
+        ("table[0] * k", "$constexpr float table[] = {1, 2}; const float k(2); float other[] = {3};"),
+        ("blur(x)", "@float blur(float) {} void blur(ow::In<float, 1> x) { cv::blur(x); } cv::Mat blur(cv::Mat) {}"),
+        ("scale * x.size()", "void scale(cv::Mat) {} int size() { throw 1; }"),
+        ("f(x)", "__device__ int f(int) { return g(); } @int g() {} OW_HOST_DEVICE int h() {}"),
+    ],
+)
+def test_what_device_code_reaches_is_marked(body, marked):
+    caller = f"template <class T> OW_INLINE T apply(T x, float scale) {{ return {body}; }}"
+    expected = marked.replace("@", "OW_HOST_DEVICE ").replace("$", "OW_DEVICE_CONSTANT ")
+    assert device_helpers([caller, re.sub("[@$]", "", marked)]) == [caller, expected]
+
+
+def test_the_standard_library_is_replaced_in_device_code_alone():
+    first, second = device_helpers(
+        ["OW_INLINE int f() { return std::max(1, 2); }", "int g() { return std::max(1, 2); }"]
+    )
+    assert first.endswith("#line 1\nOW_INLINE int f() { return ow::detail::standard::max(1, 2); }")
+    assert second == "int g() { return std::max(1, 2); }"
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        '// k<<<1, 1>>>(); asm("x");\n/* extern __shared__ int a[];\n#include <cub/cub.cuh> */',
+        'puts("k<<<1, 1>>>() __CUDA_ARCH__"); auto s = R"x(asm("exit;"))x";',
+        'asm volatile("" ::: "memory");',
+        "friend S& operator<<<A<B<T>>>(S&, T); int cub = 1 << 2;",
+        '#include <cuda_fp16.h>\n#include "cubic.h"\n#include <mmap.h>\n#include "mma.h"',
+    ],
+)
+def test_lookalikes_are_left_alone(text):
+    assert for_emulation(text) == text
+
+
+WORDS = "extern __shared__ __launch_bounds__ asm template struct namespace operator OW_INLINE std::max f const 1"
+SIGNS = "#include #define <cub/ <<< >>> < > ( ) { } [ ] ; , = : \" ' /* */ // \\"
+
+
+@settings(derandomize=True, max_examples=400, deadline=None)
+@given(st.lists(st.sampled_from([*WORDS.split(), *SIGNS.split(), "\n"]), max_size=25).map(" ".join))
+def test_broken_source_is_left_for_the_compiler_with_its_lines_in_place(text):
+    assert for_emulation(text).count("\n") == text.count("\n")
+    assert device_helpers(["", text])[1].count("\n") == text.count("\n")
