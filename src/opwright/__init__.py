@@ -1,1 +1,69 @@
 """Turn C++ or CUDA into a complete PyTorch operator."""
+
+from __future__ import annotations
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from opwright.errors import BuildError, DeclarationError, Error, LoadError
+
+if TYPE_CHECKING:
+    from opwright.declare.spec import acc
+    from opwright.extension import load, load_inline
+    from opwright.library import Library
+    from opwright.operator import Operator
+    from opwright.runtime_hooks import emulate_cuda
+    from opwright.tools.check import Finding, Report, check
+
+__version__ = "0.1.0"
+__all__ = [
+    "BuildError",
+    "DeclarationError",
+    "Error",
+    "Finding",
+    "Library",
+    "LoadError",
+    "Operator",
+    "Report",
+    "acc",
+    "check",
+    "emulate_cuda",
+    "load",
+    "load_inline",
+]
+
+# Imported on first use, so that `opwright doctor` runs where torch does not.
+_HOMES = {
+    "acc": "declare.spec",
+    "load": "extension",
+    "load_inline": "extension",
+    "Library": "library",
+    "Operator": "operator",
+    "emulate_cuda": "runtime_hooks",
+    "check": "tools.check",
+    "Finding": "tools.check",
+    "Report": "tools.check",
+}
+_OLDEST_TORCH = (2, 10)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'opwright' has no attribute {name!r}")
+    _check_torch()
+    value = globals()[name] = getattr(importlib.import_module(f"opwright.{_HOMES[name]}"), name)
+    return value
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]
+
+
+def _check_torch() -> None:
+    import torch
+
+    if tuple(map(int, str(torch.__version__).split(".")[:2])) < _OLDEST_TORCH:
+        raise LoadError(
+            f"opwright needs torch 2.10 or later, for its stable C ABI; this is torch {torch.__version__}. "
+            "Upgrade it: pip install --upgrade torch"
+        )

@@ -67,7 +67,7 @@ def expectation(parameter: Parameter, value: Any) -> str | None:
     if parameter.kind == "tensor":
         return None if isinstance(value, torch.Tensor) or (value is None and parameter.optional) else "a Tensor"
     if parameter.kind == "tuple":
-        fits = isinstance(value, tuple | list) and len(value) == parameter.length and all(map(_is_int, value))
+        fits = isinstance(value, tuple | list) and parameter.length in (0, len(value)) and all(map(_is_int, value))
         return None if fits else f"a tuple of {parameter.length} ints"
     if parameter.kind == "bool":
         return None if isinstance(value, bool | torch.SymBool) else "a bool"

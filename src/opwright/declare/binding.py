@@ -58,10 +58,17 @@ class Binding:
 
     def check_output(self, output: Parameter, tensor: torch.Tensor) -> None:
         """Checks a result that something other than the runtime allocated."""
-        actual = self._split(output, tensor)
-        found = [size for axis, size in zip(shape_of(output).axes, actual, strict=True) if axis.bounded]
-        expected = self.shape(output, lambda bound: min(bound, found[0]))
+        self.bind_bounded(output, tensor)
+        expected = self.shape(output, lambda bound: bound)
         require(tuple(tensor.shape) == expected, lambda: self._message(output, f"; got {tuple(tensor.shape)}"))
+
+    def bind_bounded(self, output: Parameter, tensor: torch.Tensor) -> None:
+        """Takes the k of a "k<=n" from a finished result."""
+        for axis, size in zip(shape_of(output).axes, self._split(output, tensor), strict=True):
+            if axis.bounded:
+                bound = self._evaluate(output, axis, self.sizes)
+                require(size <= bound, lambda: self._message(output, f"; got {tuple(tensor.shape)}"))
+                self.sizes.setdefault(axis.bounded, size)
 
     def _message(self, tensor: Parameter, problem: str) -> str:
         bound = ", ".join(f"{name}={size}" for name, size in self.sizes.items() if not is_anonymous(name))

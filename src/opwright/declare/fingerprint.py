@@ -1,6 +1,6 @@
 """A digest of all that torch.compile can bake into a graph about an operator.
 
-Its caches know operators by name alone, so the digest goes into the name. C++ is left out: a graph only calls it.
+C++ is left out, and so is an opaque backward: a graph only calls them.
 """
 
 from __future__ import annotations
@@ -23,7 +23,8 @@ _PLAIN = (type(None), type(...), bool, int, float, complex, str, bytes, torch.dt
 
 def fingerprint(spec: Spec, backward: Backward | None) -> str:
     declared = (spec.qualified_name, spec.form, spec.parameters, spec.outputs, spec.dtypes, spec.batched)
-    words = _describe((repr(declared), spec.reference, backward), set())
+    traced = backward.requests if backward and backward.opaque else backward
+    words = _describe((repr(declared), spec.reference, traced), set())
     return hashlib.sha256("\0".join(words).encode(errors="backslashreplace")).hexdigest()[:16]
 
 
@@ -56,8 +57,10 @@ def _parts(value: Any) -> tuple[Any, ...]:
         return (value.__code__, value.__defaults__, value.__kwdefaults__, *_used_by(value))
     if isinstance(value, types.ModuleType):
         return (value.__name__,)
-    if isinstance(name := getattr(value, "_ow_name", None), str):  # another operator; see register/caches.py
-        return (name,)
+    if isinstance(spec := getattr(value, "_spec", None), Spec):  # another operator, which has its own fingerprint
+        return (spec.qualified_name,)
+    if isinstance(value, types.BuiltinFunctionType):
+        return (value.__module__, value.__name__)
     if callable(value) and _is_torch(getattr(value, "__module__", None)) and hasattr(value, "__name__"):
         return (value.__module__, value.__name__)
     # Anything else could differ in the next process in a way that cannot be seen here, so nothing cached may match.

@@ -57,7 +57,7 @@ class Parameter(NamedTuple):
     dtype: torch.dtype | Marker | None = None  # None is T
     optional: bool = False
     mutated: bool = False
-    length: int = 0  # of a tuple
+    length: int = 0  # of a tuple; 0 is any
     choices: tuple[str | int, ...] = ()  # of a Literal
     like: int | None = None  # a derivative's result has the shape and dtype of this tensor input
 

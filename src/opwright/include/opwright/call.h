@@ -42,7 +42,8 @@ struct Unpack<std::array<int64_t, N>> {
 
 template <class... Parameter>
 struct Call {
-  template <class Function>
+  // The second parameter only delays a static_assert until its template is used.
+  template <class Function, class = void>
   static constexpr bool fits = std::is_invocable_v<Function, Probe<Parameter>...>;
 
   template <class Function, size_t... I>

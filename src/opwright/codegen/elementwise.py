@@ -1,0 +1,72 @@
+"""The glue around an elementwise body."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import torch
+
+from opwright.codegen import signature
+from opwright.codegen.text import Target, cpp_type, dtype_constant, located
+from opwright.declare.spec import Spec
+
+_PARAMETER_TYPES = {"tensor": "T", "float": "T", "int": "int64_t", "bool": "bool"}
+_SCALARS = {"float": "T(scalars[{}].real)", "int": "scalars[{}].integer", "bool": "scalars[{}].integer != 0"}
+
+
+def includes(target: Target) -> str:
+    header = "elementwise.h" if target == "cpu" else "cuda/elementwise.h"
+    return f"#include <opwright/{header}>\n#include <opwright/module.h>\n"
+
+
+def glue(specs: Sequence[Spec], dtypes: Sequence[torch.dtype], target: Target) -> str:
+    """`specs` are an operator and its derivatives; `dtypes` are the compute types to build them for."""
+    spec = specs[0]
+    namespace = f"ow::user::op_{spec.name}"
+    entries = [_entry(each, dtype, target) for each in specs for dtype in dtypes]
+    function = f"namespace {namespace} {{\n\n{_function(spec)}\n}}  // namespace {namespace}\n"
+    return f"{function}\n{signature.section(spec, specs, entries)}"
+
+
+def _function(spec: Spec) -> str:
+    assert spec.body is not None
+    parameters, arguments, tensors = [], [], 0
+    for i, parameter in enumerate(spec.parameters):
+        parameters.append(f"[[maybe_unused]] {_PARAMETER_TYPES[parameter.kind]} {parameter.name}")
+        arguments.append(
+            f"in[{tensors}]" if parameter.kind == "tensor" else _SCALARS[parameter.kind].format(i - tensors)
+        )
+        tensors += parameter.kind == "tensor"
+    result = f"ow::Results<T, {len(spec.results)}>" if spec.returns_tuple else "T"
+    scalars = " scalars" if tensors < len(spec.parameters) else ""
+    # The closing brace is inside the marked text, since a missing return is reported there.
+    body = spec.body._replace(text=f"{spec.body.text.rstrip(' ')}{_line_end(spec.body.text)}}}")
+    return f"""\
+template <class T>
+OW_INLINE {result} body_of_{spec.name}({", ".join(parameters)}) {{
+{located(body)}
+
+// T is a number, or a number with derivatives.
+struct Function {{
+  static constexpr int inputs = {tensors}, outputs = {len(spec.results)};
+
+  template <class T>
+  static OW_INLINE void apply(const T* in, T* out, const ow::abi::Scalar*{scalars}, uint64_t) {{
+    ow::store(out, body_of_{spec.name}<T>({", ".join(arguments)}));
+  }}
+}};
+"""
+
+
+def _line_end(body: str) -> str:
+    last = body.rpartition("\n")[2]
+    return "\n" if "//" in last or "#" in last else " " * bool(last.strip())
+
+
+def _entry(spec: Spec, dtype: torch.dtype, target: Target) -> str:
+    function = f"user::op_{spec.name}::Function"
+    for step in spec.path:
+        function = f"{step.capitalize()}<{function}>"
+    code = f"{'loop' if target == 'cpu' else 'nullptr, launch_elementwise'}<{function}, {cpp_type(dtype)}>"
+    key, table = signature.entry_key(spec), signature.signature_name(spec)
+    return f'{{"{key}", &{table}, Target::{target}, {dtype_constant(dtype)}, {code}}}'

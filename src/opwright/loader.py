@@ -1,0 +1,75 @@
+"""Builds an operator's code when it is first needed. This is the loader that `register` is handed."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+from collections.abc import Sequence
+from pathlib import Path
+
+import torch
+
+from opwright.build import builder, loader
+from opwright.build.recipe import Artifact, Recipe
+from opwright.codegen.signature import entry_key, open_symbol
+from opwright.codegen.text import Target
+from opwright.declare.elementwise import derivative
+from opwright.declare.spec import Spec
+from opwright.errors import BuildError, LoadError
+from opwright.register.native import Module
+from opwright.sources import Sources, runtime_recipe
+
+_runtime: list[ctypes.CDLL] = []
+
+
+class Builder:
+    """Serves one declaration, with all its derivatives."""
+
+    def __init__(self, sources: Sources, spec: Spec) -> None:
+        self.sources = sources
+        self.spec = spec
+        self._inputs: dict[Path, str] = {}
+        self._modules: dict[tuple[tuple[str, ...], Target, torch.dtype | None], ctypes.CDLL] = {}
+
+    def load(self, spec: Spec, target: Target, dtype: torch.dtype | None) -> Module:
+        """The code of the operator or of the derivative `spec`. `dtype` is an elementwise call's compute type."""
+        key = (() if spec.path == ("vjp",) else spec.path, target, dtype)
+        if key not in self._modules:
+            artifact = self.build(spec, target, dtype)
+            self._check_unchanged(artifact)
+            self._modules[key] = loader.load(artifact.path)
+        return Module(_runtime[0], getattr(self._modules[key], open_symbol(spec)), entry_key(spec))
+
+    def recipe(self, spec: Spec, target: Target, dtype: torch.dtype | None, locate: bool = False) -> Recipe:
+        # An operator and its gradient are built together, which is quicker than one after the other.
+        specs: Sequence[Spec] = self._with_gradient if spec.body and spec.path in ((), ("vjp",)) else [spec]
+        return self.sources.recipe(specs, target, [dtype] if dtype else [], locate=locate)
+
+    def build(self, spec: Spec, target: Target, dtype: torch.dtype | None) -> Artifact:
+        try:
+            return _with_runtime(self.recipe(spec, target, dtype))
+        except BuildError as error:
+            failure = error
+        if (located := self.recipe(spec, target, dtype, locate=True)) != self.recipe(spec, target, dtype):
+            return _with_runtime(located)  # fails too, and this time names the Python file and line
+        raise failure
+
+    @functools.cached_property
+    def _with_gradient(self) -> tuple[Spec, Spec]:
+        return self.spec, derivative(self.spec, "vjp")
+
+    def _check_unchanged(self, artifact: Artifact) -> None:
+        for path, digest in artifact.inputs.items():
+            if self._inputs.setdefault(path, digest) != digest:
+                raise LoadError(
+                    f"{self.spec.qualified_name}: {path} has changed since the operator was first loaded, so the code "
+                    "that is needed now would not match the code in use. Declare the operator again."
+                )
+
+
+def _with_runtime(recipe: Recipe) -> Artifact:
+    if _runtime:
+        return builder.build(recipe)
+    runtime, artifact = builder.build_all([runtime_recipe(), recipe])
+    _runtime.append(loader.load(runtime.path))
+    return artifact

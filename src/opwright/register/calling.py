@@ -1,0 +1,122 @@
+"""Writes the Python function through which an operator is called.
+
+A trip through the dispatcher's Python kernels costs several times a small multiplication. So plain tensors, with no
+transform, mode or tracer watching, go straight to the runtime. The test for that is unrolled for each signature, which
+also gives each operator a code object of its own for Dynamo's cache.
+"""
+
+from __future__ import annotations
+
+import linecache
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import torch
+
+from opwright.declare.spec import REQUIRED, Spec
+from opwright.register import checks, modes, private
+from opwright.register.native import Native
+
+if TYPE_CHECKING:
+    from opwright.register.operation import Operation
+
+# Every global starts with _ow, which no parameter may.
+_GLOBALS = {
+    "_ow_type": type,
+    "_ow_isinstance": isinstance,
+    "_ow_error": RuntimeError,
+    "_ow_tensor": torch.Tensor,
+    "_ow_plain": frozenset({torch.Tensor, torch.nn.Parameter}),
+    "_ow_scalars": frozenset({float, int, bool, str}),
+    "_ow_compiling": torch.compiler.is_dynamo_compiling,
+    "_ow_grad_enabled": torch.is_grad_enabled,
+    "_ow_has_storage": private.has_storage,
+    "_ow_transforms": private.transforms_active,
+    "_ow_dispatch_modes": private.dispatch_modes,
+    "_ow_function_modes": private.function_modes,
+    "_ow_tracing": private.jit_tracing,
+    "_ow_autocasting": private.autocasting,
+    "_ow_forward_state": private.forward_state,
+    "_ow_blocks": modes.open_blocks,
+}
+_WATCHED = (
+    f"_ow_transforms() or _ow_dispatch_modes() or _ow_function_modes() or _ow_tracing() or {private.IN_DUAL_LEVEL}"
+)
+
+
+def caller(operation: Operation, op: Any = None) -> Callable[..., Any]:
+    """With the public operator `op`, a method with the declared signature. Without, a function of all arguments."""
+    spec = operation.spec
+    args = ", ".join(parameter.name for parameter in spec.parameters)
+    tensors = [spec.parameters[i] for i in spec.tensors]
+    scalars = [parameter for parameter in spec.parameters if parameter.kind != "tensor" and not spec.path]
+
+    plain = [f"not ({_WATCHED} or _ow_blocks{' or _ow_autocasting()' * (spec.form != 'elementwise')})"]
+    for tensor in tensors:
+        test = f"_ow_type({tensor.name}) in _ow_plain and _ow_has_storage({tensor.name})"
+        plain.append(f"({tensor.name} is None or {test})" if tensor.optional else test)
+    plain += [f"_ow_type({scalar.name}) in _ow_scalars" for scalar in scalars if scalar.kind != "tuple"]
+    if spec.saves and spec.reference:  # elsewhere the reference runs, which gives no saves
+        first = next(tensor.name for tensor in tensors if not tensor.optional)
+        plain.append(f"({' or '.join(f'{first}.is_{name}' for name in ('cpu', 'cuda') if getattr(spec, name))})")
+    wants_grad = " or ".join(f"{t.name} is not None and " * t.optional + f"{t.name}.requires_grad" for t in tensors)
+    # Only the results that were declared are shown.
+    shown = "" if not (op and spec.saves) else f"[:{len(spec.results)}]" if spec.returns_tuple else "[0]"
+    if op and spec.saves and not spec.results:
+        plain.append("False")
+
+    if isinstance(operation.execute, Native) and not spec.mutated:
+        run = f"""try:
+                return _ow_native.op(_ow_native.handle, {args}){shown}
+            except _ow_error as _ow_caught:
+                _ow_failure = _ow_caught
+            return _ow_native.recover(_ow_failure, {args}){shown}"""
+    else:
+        run = f"return _ow_operation.run({args}){shown}"
+    # torch would turn a tensor into a number, and drop its gradient.
+    refusals = "".join(
+        f"\n        if _ow_isinstance({scalar.name}, _ow_tensor):\n            raise _ow_error("
+        f"'{spec.qualified_name}: {scalar.name} must be a number; got a Tensor. Declare it as Tensor, or pass .item().')"
+        for scalar in scalars
+    )
+    source = f"""\
+def {spec.name}({_declared(spec) if op else args}):
+    if _ow_compiling():{refusals}
+        return {"_ow_op" if op else "_ow_operation.op"}({args})
+    if {" and ".join(plain)}:
+        if not (({wants_grad}) and _ow_grad_enabled()):
+            {run}
+        {f"return _ow_operation.apply({args}){shown}" if operation.records else "pass"}
+    return _ow_dispatch({args})
+"""
+
+    @private.untraced
+    def dispatch(*values: Any) -> Any:
+        if any(isinstance(value, torch.Tensor) for i, value in enumerate(values) if i not in spec.tensors):
+            checks.check_types(spec, values)
+        try:
+            return (op or operation.op)(*values)
+        except RuntimeError as caught:
+            error = caught
+        checks.check_types(spec, values)  # says it better than the dispatcher
+        raise error
+
+    scope = {**_GLOBALS, "_ow_operation": operation, "_ow_native": operation.execute, "_ow_dispatch": dispatch}
+    scope.update(_ow_op=op, _ow_defaults=[parameter.default for parameter in spec.parameters])
+    return _define(spec.name, source, scope, f"<opwright {operation.name}{' call' * bool(op)}>")
+
+
+def _declared(spec: Spec) -> str:
+    words = ["_ow_self"]
+    for i, parameter in enumerate(spec.parameters):
+        if parameter.keyword_only and "*" not in words:
+            words.append("*")
+        words.append(parameter.name if parameter.default is REQUIRED else f"{parameter.name}=_ow_defaults[{i}]")
+    return ", ".join(words)
+
+
+def _define(name: str, source: str, scope: dict[str, Any], filename: str) -> Callable[..., Any]:
+    """Only checked identifiers ever go into `source`."""
+    linecache.cache[filename] = (len(source), None, source.splitlines(keepends=True), filename)
+    exec(compile(source, filename, "exec"), scope)
+    return scope.pop(name)  # type: ignore[no-any-return]

@@ -1,0 +1,32 @@
+"""Settings that hold for the calls of one thread."""
+
+from __future__ import annotations
+
+import contextlib
+import contextvars
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+
+class Mode(NamedTuple):
+    """The fields of runtime::Mode."""
+
+    emulate: bool = False
+    schedule: int = 0
+    fill: int = -1
+
+
+DEFAULT = Mode()
+current = contextvars.ContextVar("opwright_mode", default=DEFAULT)
+open_blocks: list[None] = []  # in any thread; while there are none, a call need not look at `current`
+
+
+@contextlib.contextmanager
+def changed(**fields: Any) -> Iterator[None]:
+    token = current.set(current.get()._replace(**fields))
+    open_blocks.append(None)
+    try:
+        yield
+    finally:
+        open_blocks.pop()
+        current.reset(token)

@@ -1,0 +1,105 @@
+"""Runs compiled code, through a private operator that has nothing but the runtime's kernel."""
+
+from __future__ import annotations
+
+import ctypes
+import os
+import threading
+from collections.abc import Callable, Sequence
+from typing import Any, Literal, NamedTuple, Protocol
+
+import torch
+
+from opwright.declare.spec import Spec, accumulator
+from opwright.errors import LoadError
+from opwright.register import checks, modes, private, schema
+from opwright.register.fake import fake
+from opwright.register.python import run_reference, target_of
+
+Target = Literal["cpu", "cuda", "emulated"]
+
+_NOT_BUILT = ": no code is built for "  # from Call::entry
+_lock = threading.Lock()
+os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
+
+
+class Module(NamedTuple):
+    runtime: ctypes.CDLL  # the same for all modules of one operator
+    open: Any  # the module's abi::Open function
+    key: str  # selects among its entries
+
+
+class Loader(Protocol):
+    def load(self, spec: Spec, target: Target, dtype: torch.dtype | None) -> Module: ...
+
+
+class Native:
+    """Call `op(handle, *args)`, and hand any RuntimeError to `recover`.
+
+    The runtime picks the code for the device and dtype, so the usual call decides nothing in Python.
+    """
+
+    def __init__(self, spec: Spec, name: str, loader: Loader) -> None:
+        self.spec = spec
+        self.name = name
+        self.loader = loader
+        self.op: Callable[..., Any] = self._nothing_loaded
+        self.handle = -1
+        self._runtime: ctypes.CDLL | None = None
+
+    def __call__(self, *args: Any) -> Any:
+        try:
+            return self._call(args)
+        except RuntimeError as caught:
+            error = caught
+        return self.recover(error, *args)
+
+    @private.untraced
+    def recover(self, error: RuntimeError, *args: Any) -> Any:
+        spec = self.spec
+        checks.check_types(spec, args)
+        device = checks.common_device(spec, args)
+        if device.type == "meta":
+            return fake(spec, *args)
+        target = target_of(spec, device)
+        if target is None:
+            return run_reference(spec, device, args)
+        if _NOT_BUILT not in str(error):
+            raise error
+        self.load(target, accumulator(checks.promoted_dtype(spec, args)) if spec.form == "elementwise" else None)
+        return self._call(args)
+
+    def load(self, target: Target, dtype: torch.dtype | None) -> None:
+        runtime, open_module, key = self.loader.load(self.spec, target, dtype)
+        with _lock:
+            op = self._define(runtime) if self._runtime is None else self.op
+            if not runtime.opwright_attach(ctypes.c_int64(self.handle), open_module, key.encode()):
+                raise LoadError(
+                    f"{self.spec.qualified_name}: its library lacks the code that it should hold. Rebuild it."
+                )
+            self.op = op
+
+    def _define(self, runtime: ctypes.CDLL) -> Callable[..., Any]:
+        name = f"{self.name}__native"
+        op = schema.define(schema.PRIVATE, name, schema.schema(self.spec.parameters, len(self.spec.outputs), raw=True))
+        schema.fragment(schema.PRIVATE).impl(name, torch.library.fallthrough_kernel, "Autograd")
+        runtime.opwright_create.restype = ctypes.c_int64
+        self.handle = runtime.opwright_create(schema.PRIVATE.encode(), name.encode())
+        if self.handle < 0:
+            raise LoadError(f"{self.spec.qualified_name}: torch refused its kernel.")
+        self._runtime = runtime
+        return private.direct(op)
+
+    def _call(self, args: Sequence[Any]) -> Any:
+        op, runtime = self.op, self._runtime
+        if not modes.open_blocks or runtime is None:
+            return op(self.handle, *args)
+        mode = modes.current.get()
+        runtime.opwright_set_mode(mode.emulate, ctypes.c_int64(mode.schedule), mode.fill)
+        try:
+            return op(self.handle, *args)
+        finally:
+            runtime.opwright_set_mode(False, ctypes.c_int64(0), -1)
+
+    def _nothing_loaded(self, *args: Any) -> Any:
+        raise RuntimeError(f"{self.spec.qualified_name}{_NOT_BUILT}any device")

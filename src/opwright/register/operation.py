@@ -1,0 +1,172 @@
+"""One immutable version of an operator, or of one of its derivatives, with all that torch asks of it."""
+
+from __future__ import annotations
+
+import functools
+import threading
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, Protocol
+
+import torch
+from torch import Tensor
+
+from opwright.declare.spec import Spec
+from opwright.register import batching, calling, checks, kernels, private, python, schema
+from opwright.register.fake import fake
+from opwright.register.schema import as_tuple, from_tuple
+
+lock = threading.RLock()  # held while anything is registered
+
+
+class Gradient(Protocol):
+    """How an operation is differentiated. Gradients and tangents go by the position of the parameter."""
+
+    def save(self, ctx: Any, args: Sequence[Any], outputs: Any) -> None: ...
+
+    def backward(self, ctx: Any, *grads: Tensor | None) -> tuple[Tensor | None, ...]: ...
+
+    def tangents(self, duals: Sequence[Any], primals: Sequence[Any], tangents: Sequence[Any]) -> Sequence[Any]: ...
+
+    def child(self, step: str) -> Operation:
+        """An operation that the derivatives call."""
+
+
+class _Dispatched(NamedTuple):
+    """What the Autograd kernel hands to the Function, after the arguments."""
+
+    below: Callable[[], Any]
+    tangents: Sequence[Any]
+
+
+class Operation:
+    """`op` is a private dispatcher operator that returns the saves too; `call` is a quicker way to the same."""
+
+    gradient: Gradient
+
+    def __init__(
+        self, spec: Spec, name: str, execute: Callable[..., Any], describe: Callable[..., Any] | None = None
+    ) -> None:
+        self.spec = spec
+        self.name = name
+        self.execute = execute
+        self.fake = describe or functools.partial(fake, spec)
+        self._op: Any = None
+
+    @property
+    def op(self) -> Any:
+        if self._op is None:
+            with lock:
+                if self._op is None:
+                    signature = schema.schema(self.spec.parameters, len(self.spec.outputs))
+                    self._op = kernels.register(schema.PRIVATE, self.name, signature, lambda: self)
+        return self._op
+
+    @functools.cached_property
+    def call(self) -> Callable[..., Any]:
+        return calling.caller(self)
+
+    @functools.cached_property
+    def records(self) -> bool:
+        """Whether a call with gradients needs nothing but `apply`."""
+        return not self.spec.mutated and self._has_float_result
+
+    @functools.cached_property
+    def _has_float_result(self) -> bool:
+        named = [item.dtype for item in self.spec.results]
+        dtypes = [d for item in named for d in ([item] if isinstance(item, torch.dtype) else self.spec.dtypes)]
+        return any(dtype.is_floating_point or dtype.is_complex for dtype in dtypes)
+
+    @private.untraced
+    def run(self, *args: Any) -> Any:
+        """The results for real tensors, with no regard to autograd."""
+        if not self.spec.mutated:
+            return self.execute(*args)
+        mutated = [args[i] for i in self.spec.mutated if args[i] is not None]
+        for i in self.spec.mutated:
+            if args[i] is not None and (args[i].is_conj() or args[i].is_neg()):
+                raise RuntimeError(
+                    f"{self.spec.qualified_name}: {self.spec.parameters[i].name} is mutated, but is a conjugate or "
+                    "negative view. Pass .resolve_conj().resolve_neg()."
+                )
+        try:
+            return self.execute(*args)
+        finally:  # a kernel that fails may have written already
+            torch.autograd.graph.increment_version(mutated)
+
+    def batch(self, size: int, axes: Sequence[Any], args: Sequence[Any]) -> batching.Outputs:
+        return batching.batch(self.spec, self.call, self.fake, size, axes, args)
+
+    @functools.cached_property
+    def apply(self) -> Callable[..., Any]:
+        count, execute, save = len(self.spec.parameters), self.execute, self.gradient.save
+
+        def forward(ctx: Any, *args: Any) -> Any:
+            if len(args) == count:
+                outputs = execute(*args)
+            else:
+                outputs, ctx.tangents = args[count].below(), args[count].tangents
+            ctx.set_materialize_grads(False)
+            save(ctx, args[:count], outputs)
+            return outputs
+
+        def jvp(ctx: Any, *_: Any) -> Any:
+            tangents, ctx.tangents = ctx.tangents, None
+            return from_tuple(tangents)
+
+        def backward(ctx: Any, *grads: Any) -> Any:
+            return (*self.gradient.backward(ctx, *grads), None)  # the last is for _Dispatched
+
+        name = "".join(word.capitalize() for word in (*self.spec.name.split("_"), *self.spec.path))
+        return private.autograd_function(name, forward=forward, backward=backward, jvp=jvp)
+
+    def autograd(self, keys: Any, args: tuple[Any, ...]) -> Any:
+        """The Autograd kernel. NotImplemented if there is nothing to differentiate."""
+        spec = self.spec
+        tensors = [i for i in spec.differentiable if args[i] is not None]
+        grad_mode, forward_mode = torch.is_grad_enabled(), private.forward_grad_enabled()
+        moving = [i for i in tensors if grad_mode and args[i].requires_grad]
+        primals, tangents = list(args), [None] * len(args)
+        for i in tensors if forward_mode else ():
+            if args[i].layout == torch.strided and (pair := private.unpack_dual(args[i]))[1] is not None:
+                primals[i], tangents[i] = pair  # type: ignore[call-overload]
+        dual = [i for i in tensors if tangents[i] is not None]
+        if spec.mutated and (moving or dual):
+            self._check_mutation([*moving, *dual])
+        if not (moving or dual) or not self._has_float_result:
+            return NotImplemented
+        device = checks.common_device(spec, args)
+        if spec.saves and spec.reference and device.type != "meta" and not self._has_kernel(device):
+            python.warn_of_reference(spec, device)
+            saves = as_tuple(self.fake(*args))[len(spec.results) :]
+            return (*python.call_reference(spec, args), *saves)
+
+        def below() -> Any:
+            # A Function turns both modes off, but the levels of torch.func beneath this one need them.
+            with torch.set_grad_enabled(grad_mode), private.set_forward_grad(forward_mode):
+                return private.redispatch_below_autograd(self.op, keys, args)
+
+        # Computed out here for the same reason: inside jvp, an outer jvp would see a constant.
+        pushed = self.gradient.tangents(args, primals, tangents) if dual else ()
+        with private.single_level():
+            return self.apply(*args, _Dispatched(below, pushed))
+
+    def _has_kernel(self, device: torch.device) -> bool:
+        return (self.spec.form == "wrap" and self.spec.cpu is self.spec.cuda) or bool(
+            python.target_of(self.spec, device)
+        )
+
+    def _check_mutation(self, moving: Sequence[int]) -> None:
+        spec = self.spec
+        for i in moving:
+            name = spec.parameters[i].name
+            if i in spec.mutated:
+                raise RuntimeError(
+                    f"{spec.qualified_name}: {name} is mutated, but requires grad. "
+                    "Call the operator under torch.no_grad(), or pass a detached tensor."
+                )
+            # Only an author who writes a backward has said that what is mutated is state, with no gradient.
+            if not getattr(self.gradient, "authored", False) and set(spec.mutated) & set(spec.differentiable):
+                raise RuntimeError(
+                    f"{spec.qualified_name}: {name} requires grad, but no gradient can flow through the mutated "
+                    "arguments. Call the operator under torch.no_grad(), or pass a detached tensor."
+                )

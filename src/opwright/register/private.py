@@ -1,0 +1,116 @@
+"""Every private name of torch that opwright uses.
+
+Where one is missing, its stand-in is a slower path that is still right, or raises when it is called.
+"""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import torch
+from torch.autograd import forward_ad
+
+from opwright.errors import Error
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+def _find(path: str) -> Any:
+    try:
+        return operator.attrgetter(path)(torch)
+    except AttributeError:
+        return None
+
+
+def _need(path: str) -> Any:
+    def missing(*args: Any, **kwargs: Any) -> Any:
+        raise Error(f"opwright needs torch.{path}, which torch {torch.__version__} lacks. Upgrade opwright.")
+
+    return _find(path) or missing
+
+
+def _or(path: str, answer: bool) -> Any:
+    return _find(path) or (lambda *args: answer)
+
+
+# Whether a call may bypass the dispatcher's upper layers. Each stand-in says that it may not.
+has_storage = _or("_C._has_storage", False)  # false for functorch's wrappers, dead ones too, and for sparse tensors
+transforms_active = _or("_C._are_functorch_transforms_active", True)
+dispatch_modes = _or("_C._len_torch_dispatch_stack", True)
+function_modes = _or("_C._is_torch_function_mode_enabled", True)
+jit_tracing = _or("_C._is_tracing", True)
+autocasting = _or("_C._is_any_autocast_enabled", True)
+forward_state: Any = forward_ad if hasattr(forward_ad, "_current_level") else type("Unknown", (), {"_current_level": 0})
+IN_DUAL_LEVEL = "_ow_forward_state._current_level >= 0"  # as source text, to spare the fast path a call
+
+below_autograd = _need("_C._AutoDispatchBelowAutograd")
+single_level = _need("_functorch.utils.enable_single_level_autograd_function")
+forward_grad_enabled = _need("_C._is_fwd_grad_enabled")
+set_forward_grad = _need("autograd.forward_ad._set_fwd_grad_enabled")
+_unpack_dual = _need("_unpack_dual")
+_exclude_keys = _need("_C._ExcludeDispatchKeyGuard")
+_key_set = _need("_C.DispatchKeySet")
+
+
+def in_dual_level() -> bool:
+    return bool(forward_state._current_level >= 0)
+
+
+def unpack_dual(tensor: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor | None]:
+    """Unlike the public one, this also sees a level that compiled code has entered."""
+    primal, tangent = _unpack_dual(tensor, 0)
+    return primal, tangent
+
+
+def autograd_function(name: str, **methods: Callable[..., Any]) -> Callable[..., Any]:
+    """The `apply` of a Function that acts on one level of autograd, as torch's own operators do.
+
+    Without that base class, ordinary autograd works, and torch.func raises.
+    """
+    base = _find("autograd.function._SingleLevelFunction") or torch.autograd.Function
+    function: Any = type(name, (base,), {key: staticmethod(untraced(method)) for key, method in methods.items()})
+    return function.apply  # type: ignore[no-any-return]
+
+
+def redispatch_below_autograd(op: Any, keys: Any, args: tuple[Any, ...]) -> Any:
+    after = _find("_C._after_autograd_keyset")
+    with below_autograd():
+        return op(*args) if after is None else op.redispatch(keys & after, *args)
+
+
+def without_autocast(key: str) -> Any:
+    return _exclude_keys(_key_set(getattr(torch.DispatchKey, key)))
+
+
+def direct(op: Any) -> Callable[..., Any]:
+    """An overload's C++ callable, without the Python frame around it."""
+    return getattr(op, "_op", op)  # type: ignore[no-any-return]
+
+
+def untraced(function: Function) -> Function:
+    """Keeps Dynamo out of a function that torch calls, and out of all that it calls, without importing Dynamo."""
+    frames = _find("_C._dynamo.eval_frame")
+    try:
+        skip = frames._FrameAction.SKIP
+        frames.set_code_exec_strategy(function.__code__, frames._FrameExecStrategy(skip, skip))
+    except AttributeError:
+        return torch.compiler.disable(function)  # type: ignore[no-any-return]
+    return function
+
+
+def register_fake(library: torch.library.Library, name: str, function: Callable[..., Any]) -> None:
+    """torch.library.register_fake, less its search for the caller's source, which takes longer than a warm load."""
+    qualified = f"{library.ns}::{name}"
+    try:
+        register = _find("_library.simple_registry.singleton").find(qualified).fake_impl.register
+        register(function, "opwright", lib=library)
+    except (AttributeError, TypeError):
+        torch.library.register_fake(qualified, function, lib=library)
+
+
+def make_default(packet: Any, overload: Any) -> None:
+    """Makes torch.ops.library.name mean this overload alone."""
+    packet._op, packet._overload_names = overload._op, [overload._schema.overload_name]
+    packet.default = overload

@@ -1,0 +1,173 @@
+"""Runs an operator through Python: a wrapped function, or the reference on a device that has no kernel."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Callable, Sequence
+from typing import Any, Literal
+
+import torch
+
+from opwright.declare.binding import Binding
+from opwright.declare.spec import Parameter, Spec, dtype_name
+from opwright.register import checks, modes
+from opwright.register.fake import fake
+from opwright.register.schema import as_tuple, from_tuple
+
+_warned: set[tuple[str, str]] = set()
+
+
+def target_of(spec: Spec, device: torch.device) -> Literal["cpu", "cuda", "emulated"] | None:
+    """Which of the operator's code serves this device, if any does."""
+    has_cpu, has_cuda = spec.body or spec.cpu, spec.body or spec.cuda
+    if device.type == "cpu" and modes.current.get().emulate and spec.form != "wrap":
+        return "emulated" if has_cuda else None
+    if device.type == "cpu":
+        return "cpu" if has_cpu else None
+    return "cuda" if device.type == "cuda" and has_cuda else None
+
+
+def call_reference(spec: Spec, args: Sequence[Any]) -> tuple[Any, ...]:
+    """The reference's results, in the declared dtypes. Torch can differentiate this."""
+    assert spec.reference is not None
+    generic = (checks.promoted_dtype if spec.form == "elementwise" else checks.generic_dtype)(spec, args)
+    pairs = zip(spec.parameters, checks.cast_accumulators(spec, args, generic), strict=True)
+    values = [(parameter, tuple(value) if parameter.kind == "tuple" else value) for parameter, value in pairs]
+    returned = spec.reference(
+        *(value for parameter, value in values if not parameter.keyword_only),
+        **{parameter.name: value for parameter, value in values if parameter.keyword_only},
+    )
+    results = _tensors(spec, "the reference", spec.results, returned)
+    return tuple(result.to(item.resolve_dtype(generic)) for item, result in zip(spec.results, results, strict=True))
+
+
+def warn_of_reference(spec: Spec, device: torch.device) -> None:
+    where = "emulated cuda" if device.type == "cpu" and modes.current.get().emulate else device.type
+    if spec.reference is None:
+        raise RuntimeError(
+            f"{spec.qualified_name}: {spec.parameters[spec.tensors[0]].name} is on {where}, for which there is no "
+            "kernel. Move the tensors, add a kernel, or give the declaration a Python body to fall back on."
+        )
+    if (spec.qualified_name, where) not in _warned:
+        _warned.add((spec.qualified_name, where))
+        warnings.warn(f"{spec.qualified_name} has no kernel for {where}, so its Python reference runs.", stacklevel=2)
+
+
+def run_reference(spec: Spec, device: torch.device, args: Sequence[Any]) -> Any:
+    warn_of_reference(spec, device)
+    if spec.form == "elementwise":  # which promises torch's layout, not a contiguous one
+        results = zip(as_tuple(fake(spec, *args)), call_reference(spec, args), strict=True)
+        return from_tuple([empty.copy_(result) for empty, result in results])
+
+    def with_saves(*values: Any) -> Any:
+        # Nothing reads these saves: where gradients are wanted, autograd follows the reference instead.
+        saves = as_tuple(fake(spec, *values))[len(spec.results) :] if spec.saves else ()
+        return from_tuple((*call_reference(spec, values), *saves))
+
+    return run_checked(spec, "the reference", with_saves, args)
+
+
+def run_wrapped(spec: Spec, *args: Any) -> Any:
+    checks.check_types(spec, args)
+    device = checks.common_device(spec, args)
+    if device.type == "meta":
+        return fake(spec, *args)
+    target = "cpu" if spec.cpu is spec.cuda else target_of(spec, device)  # one callable serves every device
+    if target is None:
+        return run_reference(spec, device, args)
+    return run_checked(spec, "the wrapped function", getattr(spec, target), args)
+
+
+def run_checked(spec: Spec, role: str, function: Callable[..., Any], args: Sequence[Any]) -> Any:
+    """Gives `function` what a kernel would get, and holds its results to the declaration."""
+    binding = Binding(spec, args)
+    generic = checks.generic_dtype(spec, args)
+    _check_overlap(spec, args)
+    values = checks.cast_accumulators(spec, args, generic)
+    for i, parameter in enumerate(spec.parameters):
+        if parameter.kind == "tensor" and values[i] is not None:
+            values[i] = plain(spec, parameter.name, values[i])
+        elif parameter.kind == "tuple":
+            values[i] = tuple(values[i])
+    with torch.no_grad():
+        outputs = _tensors(spec, role, spec.outputs, function(*values))
+        for i in spec.mutated:
+            if values[i] is not args[i]:
+                args[i].copy_(values[i])
+    device = checks.common_device(spec, args)
+    for declared, output in zip(spec.outputs, outputs, strict=True):
+        binding.check_output(declared, output)
+        if output.dtype != (dtype := declared.resolve_dtype(generic)) or output.device != device:
+            raise RuntimeError(
+                f"{spec.qualified_name}: {declared.name} must be {dtype_name(dtype)} on {device}, "
+                f"but {role} returned {dtype_name(output.dtype)} on {output.device}."
+            )
+    return from_tuple(unshared(outputs, values))
+
+
+def plain(spec: Spec, name: str, tensor: torch.Tensor) -> torch.Tensor:
+    """Contiguous and aligned, with memory that holds its values as they are."""
+    tensor = tensor.resolve_conj().resolve_neg()
+    needed = (tensor.storage_offset() + _span(tensor)) * tensor.element_size()
+    if tensor.numel() and tensor.untyped_storage().nbytes() < needed:
+        raise RuntimeError(f"{spec.qualified_name}: the storage of {name} was freed or is too small. Restore it.")
+    if tensor.is_contiguous() and tensor.storage_offset() * tensor.element_size() % 16 == 0:
+        return tensor
+    return tensor.clone(memory_format=torch.contiguous_format)
+
+
+def unshared(outputs: Sequence[torch.Tensor | None], inputs: Sequence[Any]) -> list[torch.Tensor | None]:
+    """The outputs as the fake kernel describes them: contiguous, and each with memory of its own."""
+    taken = {id(value.untyped_storage()) for value in inputs if isinstance(value, torch.Tensor)}
+    results: list[torch.Tensor | None] = []
+    for output in outputs:
+        if output is not None:
+            odd = not output.is_contiguous() or output.storage_offset() or output.is_conj() or output.is_neg()
+            if odd or output.requires_grad or id(output.untyped_storage()) in taken:
+                output = output.detach().clone(memory_format=torch.contiguous_format)
+            else:
+                output = output.data  # not a view in autograd's eyes, so that it may be changed in place
+            taken.add(id(output.untyped_storage()))
+        results.append(output)
+    return results
+
+
+def _span(tensor: torch.Tensor) -> int:
+    return 1 + sum((size - 1) * stride for size, stride in zip(tensor.shape, tensor.stride(), strict=True))
+
+
+def _addresses(tensor: torch.Tensor) -> torch.Tensor:
+    """The offset in its storage of each of the tensor's bytes."""
+    size = tensor.element_size()
+    offsets = torch.arange(size, device="cpu") + tensor.storage_offset() * size
+    for length, stride in zip(tensor.shape, tensor.stride(), strict=True):
+        offsets = (torch.arange(length, device="cpu") * stride * size)[:, None] + offsets.flatten()
+    return offsets.flatten()
+
+
+def _check_overlap(spec: Spec, args: Sequence[Any]) -> None:
+    """Overlap within one tensor is refused by the copy back."""
+    for i in spec.mutated:
+        for j in spec.tensors:
+            a, b = args[i], args[j]
+            if i == j or a is None or b is None or a.untyped_storage() is not b.untyped_storage():
+                continue
+            starts = [tensor.storage_offset() * tensor.element_size() for tensor in (a, b)]
+            ends = [start + _span(t) * t.element_size() for start, t in zip(starts, (a, b), strict=True)]
+            if max(starts) < min(ends) and torch.isin(_addresses(a), _addresses(b)).any():
+                raise RuntimeError(
+                    f"{spec.qualified_name}: {spec.parameters[i].name} is mutated, but overlaps "
+                    f"{spec.parameters[j].name} in memory. Pass a .clone()."
+                )
+
+
+def _tensors(spec: Spec, role: str, declared: Sequence[Parameter], returned: Any) -> tuple[torch.Tensor, ...]:
+    if not declared:
+        return ()
+    outputs = as_tuple(returned)
+    if len(outputs) != len(declared) or not all(isinstance(output, torch.Tensor) for output in outputs):
+        got = ", ".join(type(output).__name__ for output in outputs)
+        raise RuntimeError(
+            f"{spec.qualified_name}: {role} must return a tensor for {', '.join(item.name for item in declared)}; got {got}."
+        )
+    return outputs

@@ -1,0 +1,95 @@
+"""Derivatives where the author gave none: from the Python reference, or not at all."""
+
+from __future__ import annotations
+
+import contextvars
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from opwright.register import private
+from opwright.register.operation import Operation
+from opwright.register.schema import as_tuple
+
+Function = Callable[[Sequence[Any]], Sequence[Any]]  # from the arguments to the results
+
+# While set, an operator with no derivative raises when it is recorded, not later when it is differentiated.
+must_differentiate = contextvars.ContextVar("opwright_must_differentiate", default=False)
+
+
+def pull_back(function: Function, args: Sequence[Any], wanted: Sequence[int], grads: Sequence[Any]) -> list[Any]:
+    """The gradient for each argument that is wanted, and None for the others."""
+    used = [i for i, grad in enumerate(grads) if grad is not None]
+    gradients: list[Any] = [None] * len(args)
+    if not used or not wanted:
+        return gradients
+
+    def selected(*tensors: Tensor) -> list[Tensor]:
+        replaced = dict(zip(wanted, tensors, strict=True))
+        results = function([replaced.get(i, value) for i, value in enumerate(args)])
+        return [results[i] for i in used]
+
+    vjp = torch.func.vjp(selected, *(args[i] for i in wanted))[1]
+    for i, gradient in zip(wanted, vjp([grads[i] for i in used]), strict=True):
+        gradients[i] = gradient
+    return gradients
+
+
+def push_forward(operation: Operation, function: Function, duals: Sequence[Any], primals: Sequence[Any]) -> list[Any]:
+    tangents: list[Any] = []
+    for result in function(duals):
+        if result is None or not (result.is_floating_point() or result.is_complex()):
+            tangents.append(None)
+        else:
+            primal, tangent = private.unpack_dual(result)
+            tangents.append(torch.zeros_like(primal) if tangent is None else tangent)
+    # A save needs some tangent, so that a backward which reads it knows to use the reference. The value is never used.
+    saves = as_tuple(operation.fake(*primals))[len(tangents) :] if operation.spec.saves else ()
+    return tangents + [
+        save.fill_(math.nan) if save.is_floating_point() or save.is_complex() else None for save in saves
+    ]
+
+
+class FromReference:
+    def __init__(self, operation: Operation, function: Function, variables: Sequence[int]) -> None:
+        self.operation = operation
+        self.function = function
+        self.variables = variables  # the arguments that the results depend on
+
+    def child(self, step: str) -> Operation:
+        raise KeyError(step)
+
+    def save(self, ctx: Any, args: Sequence[Any], outputs: Any) -> None:
+        ctx.save_for_backward(*(value if isinstance(value, Tensor) else None for value in args))
+        ctx.scalars = [None if isinstance(value, Tensor) else value for value in args]
+
+    def backward(self, ctx: Any, *grads: Tensor | None) -> tuple[Tensor | None, ...]:
+        args = [
+            scalar if tensor is None else tensor for tensor, scalar in zip(ctx.saved_tensors, ctx.scalars, strict=True)
+        ]
+        wanted = [i for i in self.variables if ctx.needs_input_grad[i]]
+        return tuple(pull_back(self.function, args, wanted, grads[: len(self.operation.spec.results)]))
+
+    def tangents(self, duals: Sequence[Any], primals: Sequence[Any], tangents: Sequence[Any]) -> Sequence[Any]:
+        return push_forward(self.operation, self.function, duals, primals)
+
+
+class Missing:
+    def __init__(self, message: str) -> None:
+        self.message = message
+
+    def child(self, step: str) -> Operation:
+        raise KeyError(step)
+
+    def save(self, ctx: Any, args: Sequence[Any], outputs: Any) -> None:
+        if must_differentiate.get():
+            raise NotImplementedError(self.message)
+
+    def backward(self, ctx: Any, *grads: Tensor | None) -> tuple[Tensor | None, ...]:
+        raise NotImplementedError(self.message)
+
+    def tangents(self, duals: Sequence[Any], primals: Sequence[Any], tangents: Sequence[Any]) -> Sequence[Any]:
+        raise NotImplementedError(self.message)

@@ -1,0 +1,120 @@
+"""Which Operation each public name stands for at present."""
+
+from __future__ import annotations
+
+import collections
+import functools
+from typing import Any
+
+import torch
+
+from opwright.declare.backward import Backward
+from opwright.declare.fingerprint import fingerprint
+from opwright.declare.spec import Spec
+from opwright.errors import DeclarationError
+from opwright.register import caches, kernels, private, python, schema
+from opwright.register.authored import Authored
+from opwright.register.derived import Derived
+from opwright.register.native import Loader, Native
+from opwright.register.operation import Gradient, Operation, lock
+from opwright.register.reference import FromReference, Missing
+
+_operations: dict[str, Operation] = {}  # by private name
+_versions: collections.Counter[str] = collections.Counter()
+_public: dict[str, Public] = {}
+
+
+class Public:
+    """torch.ops.<library>.<name>, with one schema. It outlives the declarations that it forwards to."""
+
+    def __init__(self, operation: Operation, signature: str, overload: int) -> None:
+        spec = operation.spec
+        self.signature = signature
+        self.overload = overload
+        self.operation: Operation | None = operation
+        self._name = spec.qualified_name
+        name = f"{spec.name}.v{overload + 1}" if overload else spec.name
+        self.op = kernels.register(spec.library, name, signature, self._current, self._bind)
+
+    def _current(self) -> Operation:
+        if self.operation is None:
+            raise RuntimeError(
+                f"{self._name} was declared again with another signature. Look it up in torch.ops again."
+            )
+        return self.operation
+
+    def _bind(self, *args: Any) -> tuple[Any, ...]:
+        """Fills in the defaults, which the dispatcher leaves out when it calls Python."""
+        return (*args, *(parameter.default for parameter in self._current().spec.parameters[len(args) :]))
+
+
+def publish(spec: Spec, backward: Backward | None, loader: Loader) -> tuple[Operation, Any]:
+    """Makes this the operator's current version. Returns it, and the public overload."""
+    with lock:
+        operation = _operation(spec, backward, loader)
+        signature = schema.schema(spec.parameters, len(spec.results), defaults=True)
+        public = _public.get(spec.qualified_name)
+        if public is None:
+            _check_free(spec)
+            public = Public(operation, signature, 0)
+        elif public.signature != signature:
+            # A definition cannot be destroyed safely, so a new overload takes its place.
+            public.operation = None
+            public = Public(operation, signature, public.overload + 1)
+            private.make_default(public.op.overloadpacket, public.op)
+        public.operation = _operations[operation.name] = operation
+        _public[spec.qualified_name] = public
+        caches.note_declaration(spec.qualified_name, lambda: f"{operation.name}:{fingerprint(spec, backward)}")
+        return operation, public.op
+
+
+def _check_free(spec: Spec) -> None:
+    if hasattr(getattr(torch.ops, spec.library), spec.name):
+        raise DeclarationError(
+            f"{spec.qualified_name}: torch.ops.{spec.library}.{spec.name} exists already, and was not declared with "
+            "opwright in this process. Rename the operator or the library."
+        )
+
+
+def _operation(spec: Spec, backward: Backward | None, loader: Loader) -> Operation:
+    stem = f"{spec.library}_{spec.name}"
+    _versions[stem] += 1
+    name = f"{stem}_v{_versions[stem]}"
+    execute = functools.partial(python.run_wrapped, spec) if spec.form == "wrap" else Native(spec, name, loader)
+    operation = Operation(spec, name, execute)
+    operation.gradient = _gradient(operation, backward, loader)
+    return operation
+
+
+def _gradient(operation: Operation, backward: Backward | None, loader: Loader) -> Gradient:
+    spec = operation.spec
+    if backward:
+        return Authored(operation, backward)
+    if spec.form == "elementwise":
+        return Derived(operation, loader)
+    if spec.reference and not spec.mutated:
+        return FromReference(operation, functools.partial(python.call_reference, spec), spec.differentiable)
+    return Missing(
+        f"{spec.qualified_name} has no derivative. Add one with @{spec.name}.backward, give the declaration a Python "
+        "reference, or detach its inputs."
+    )
+
+
+def _resolve(name: str) -> Any:
+    """Private operators are defined on first use, which may be by a graph that torch.compile had cached."""
+    stem, steps = name, []
+    while stem and stem not in _operations:
+        stem, _, step = stem.rpartition("__")
+        steps.append(step)
+    try:
+        operation = _operations[stem]
+        for step in reversed(steps):
+            operation = operation.gradient.child(step)
+    except KeyError:
+        raise AttributeError(name) from None
+    if f"{schema.PRIVATE}::{name}" in schema.defined:  # torch finds it by itself
+        raise AttributeError(name)
+    return operation.op.overloadpacket
+
+
+getattr(torch.ops, schema.PRIVATE).__getattr__ = _resolve

@@ -1,0 +1,102 @@
+// One call of an operator: its unboxed arguments, its device, and the services that compiled code asks for.
+#pragma once
+
+#include <opwright/module.h>
+
+#include "tensor.h"
+
+namespace ow::runtime {
+
+using abi::Target;
+
+// The compiled functions of one operator or derivative. They arrive one by one, as they are built.
+struct Operator {
+  const abi::Signature* signature = nullptr;
+  const abi::Entry* entries[3][dtype_count + 1] = {};
+};
+
+// Settings for the calls that one thread makes.
+struct Mode {
+  bool emulate = false;
+  int64_t schedule = 0;
+  int32_t fill = -1;  // if not negative, kernels write between guard zones, into memory filled with this byte
+};
+Mode& mode();
+
+// A fixed amount of stack space of which only the part in use is constructed.
+template <class T, int N>
+class Stack {
+ public:
+  Stack() {}
+  Stack(const Stack&) = delete;
+  ~Stack() {
+    while (size_) items_[--size_].~T();
+  }
+  T& push() { return *new (items_ + size_++) T; }
+  T& operator[](int i) { return items_[i]; }
+  const T& operator[](int i) const { return items_[i]; }
+
+ private:
+  union {
+    T items_[N];
+  };
+  int size_ = 0;
+};
+
+constexpr int max_arguments = abi::max_operands + 20;
+
+class Call {
+ public:
+  // Takes ownership of the boxed arguments, so it must not fail.
+  Call(const Operator& op, const uint64_t* stack) noexcept;
+  ~Call();
+
+  // Checks each argument by itself, and makes the tensors' device current.
+  void begin();
+
+  // The compiled function for this device and dtype. Python builds a missing one when it sees the message.
+  const abi::Entry& entry(DType dtype) const;
+
+  // Memory that a kernel writes; see Mode::fill.
+  Tensor allocate(const char* name, Sizes sizes, DType dtype);
+  void* scratch(Sizes sizes, int64_t item_bytes);
+  void check_guards() const;
+
+  const Operator& op;
+  const abi::Signature& signature;
+  const Mode settings;
+  Device device{};
+  Stack<Tensor, max_arguments> tensors;    // by position: parameters, then results; empty where there is none
+  abi::Argument arguments[max_arguments];  // likewise
+  int64_t kept[max_arguments];             // what truncate() said of each result, or -1
+
+ private:
+  struct Block;
+  void keep(const char* name, Tensor tensor, int64_t guard_bytes);
+
+  Block* blocks_ = nullptr;
+  DeviceGuardOpaque* guard_ = nullptr;
+  Call* outer_;
+};
+
+extern const abi::Host host;
+
+void parallel_for(int64_t count, int64_t grain, void (*body)(int64_t, int64_t, void*), void* state);
+
+template <class Body>
+void parallel_for(int64_t count, int64_t grain, Body body) {
+  const auto range = [](int64_t begin, int64_t end, void* state) { (*static_cast<Body*>(state))(begin, end); };
+  parallel_for(count, grain, range, &body);
+}
+
+// Each leaves its results in call.tensors.
+void run_elementwise(Call& call);
+void run_kernel(Call& call);
+
+// The body of a boxed kernel: reads arguments from `arguments`, and writes the first `count` results to `results`.
+void run(const Operator& op, const uint64_t* arguments, uint64_t* results, int32_t count);
+
+// Adds a module's functions for one derivative to an operator. Returns how many there were.
+int32_t attach(Operator& op, abi::Open* open, const char* key);
+
+}  // namespace ow::runtime

@@ -1,0 +1,194 @@
+// Feeds a compiled loop with contiguous blocks of the compute type. Operands that are not that already pass through
+// buffers that stay in the first-level cache, so that nothing is ever copied whole.
+#include "walk.h"
+
+#include <string.h>
+
+#include "transfer.h"
+
+namespace ow::runtime {
+namespace {
+
+constexpr int64_t lanes = 16;  // a loop's count is a multiple of this
+constexpr int64_t max_block = 1024;
+constexpr int64_t buffer_bytes = 64 << 10;
+constexpr int64_t grain = 16384;  // elements that are worth a thread
+constexpr int64_t max_tasks = 64;
+
+int64_t smaller(int64_t a, int64_t b) { return a < b ? a : b; }
+
+// The part of a walk that one task does.
+struct Region {
+  int64_t sizes[max_dims];
+  char* data[abi::max_operands];  // for a summed output, doubles to add to
+
+  explicit Region(const Walk& walk) {
+    for (int32_t axis = 0; axis < walk.rank; ++axis) sizes[axis] = walk.sizes[axis];
+    for (int32_t i = 0; i < walk.count; ++i) data[i] = walk.operands[i].data;
+  }
+};
+
+int64_t element_bytes(const Walk::Operand& operand) { return operand.summed ? 8 : item_bytes(operand.dtype); }
+
+template <class S>
+class Blocks {
+ public:
+  Blocks(const Walk& walk, const Region& region, abi::Loop* loop)
+      : walk_(walk),
+        region_(region),
+        loop_(loop),
+        capacity_(smaller(max_block, buffer_bytes / sizeof(S) / walk.count / lanes * lanes)) {
+    for (int32_t i = 0; i < walk.count; ++i) {
+      bytes_[i] = element_bytes(walk.operands[i]);
+      patches_[i].data = nullptr;
+      if (i < walk.inputs && !region.data[i]) memset(buffer(i), 0, capacity_ * sizeof(S));
+    }
+  }
+
+  // Elements are numbered with the fastest axis first.
+  void run(int64_t begin, int64_t end) {
+    const int64_t* sizes = region_.sizes;
+    int64_t index[max_dims];
+    for (int64_t axis = 0, rest = begin; axis < walk_.rank; rest /= sizes[axis++]) index[axis] = rest % sizes[axis];
+    for (int64_t left = end - begin; left > 0;) {
+      // Long rows go one by one, so that they can be used in place. Short ones go together.
+      int64_t length = smaller(smaller(sizes[0] - index[0], left), capacity_), rows = 1;
+      if (length == sizes[0] && length < (length % lanes ? 384 : 128)) {
+        rows = smaller(smaller(capacity_, left) / length, sizes[1] - index[1]);
+        if (rows > lanes) rows -= rows % lanes;
+      } else if (length > lanes) {
+        length -= length % lanes;
+      }
+      step(index, length, rows);
+      left -= length * rows;
+      if ((index[0] += length) < sizes[0]) continue;
+      index[0] = 0;
+      index[1] += rows;
+      for (int32_t axis = 1; axis + 1 < walk_.rank && index[axis] == sizes[axis]; ++axis) {
+        index[axis] = 0;
+        ++index[axis + 1];
+      }
+    }
+  }
+
+ private:
+  S* buffer(int32_t i) { return buffers_ + i * capacity_; }
+
+  void step(const int64_t* index, int64_t length, int64_t rows) {
+    const int64_t count = length * rows, padded = (count + lanes - 1) / lanes * lanes;
+    void* data[abi::max_operands];
+    for (int32_t i = 0; i < walk_.count; ++i) {
+      data[i] = buffer(i);
+      if (!region_.data[i]) continue;
+      const Walk::Operand& operand = walk_.operands[i];
+      int64_t offset = 0;
+      for (int32_t axis = 0; axis < walk_.rank; ++axis) offset += index[axis] * operand.strides[axis];
+      const Patch patch{region_.data[i] + offset * bytes_[i], length, rows, operand.strides[0], operand.strides[1]};
+      Patch& held = patches_[i];
+      if (operand.dtype == walk_.compute && !operand.summed && count == padded && patch.stride == 1 &&
+          (rows == 1 || patch.row_stride == length)) {
+        data[i] = patch.data;
+      } else if (i >= walk_.inputs) {
+        held = patch;
+      } else if (held.data != patch.data || held.length != length || held.rows != rows) {  // a broadcast repeats
+        S* const block = buffer(i);
+        gather(block, held = patch, operand.dtype);
+        // Real values as padding, since a body may not end or may trap on others.
+        for (int64_t j = count; j < padded; ++j) block[j] = block[0];
+      }
+    }
+    loop_(padded, data, walk_.scalars, walk_.present);
+    for (int32_t i = walk_.inputs; i < walk_.count; ++i) {
+      if (!region_.data[i] || data[i] != buffer(i)) continue;
+      const Walk::Operand& operand = walk_.operands[i];
+      operand.summed ? accumulate(buffer(i), patches_[i]) : scatter(buffer(i), patches_[i], operand.dtype);
+    }
+  }
+
+  const Walk& walk_;
+  const Region& region_;
+  abi::Loop* const loop_;
+  const int64_t capacity_;
+  int64_t bytes_[abi::max_operands];
+  Patch patches_[abi::max_operands];  // what each buffer holds
+  alignas(64) S buffers_[buffer_bytes / sizeof(S)];
+};
+
+void run_region(const Walk& walk, const Region& region, abi::Loop* loop, int64_t begin, int64_t end) {
+  if (walk.compute == DType::float32) return Blocks<float>(walk, region, loop).run(begin, end);
+  Blocks<double>(walk, region, loop).run(begin, end);
+}
+
+// Tasks divide one axis. A summed output that does not move along it needs a copy for each task.
+struct Division {
+  int32_t axis;
+  int64_t tasks;
+
+  int64_t copies(const Walk::Operand& operand) const { return operand.strides[axis] ? 1 : tasks; }
+};
+
+// It depends on the shapes alone, so that sums are the same for any number of threads.
+Division divide(const Walk& walk) {
+  Division best{0, 0};
+  for (int32_t axis = walk.rank - 1; axis >= 0 && best.tasks < max_tasks / 4; --axis) {
+    int64_t copied = 0;
+    for (int32_t i = walk.inputs; i < walk.count; ++i) {
+      if (walk.operands[i].summed && !walk.operands[i].strides[axis]) copied += walk.operands[i].numel;
+    }
+    int64_t tasks = smaller(smaller(walk.sizes[axis] / (axis ? 1 : 256), walk.numel / grain), max_tasks);
+    if (copied) tasks = smaller(tasks, walk.numel / 32 / copied);
+    if (tasks > best.tasks) best = {axis, tasks};
+  }
+  return best.tasks ? best : Division{0, 1};
+}
+
+void run_with_sums(Call& call, const Walk& walk, abi::Loop* loop) {
+  const Division division = divide(walk);
+  Region whole(walk);
+  for (int32_t i = walk.inputs; i < walk.count; ++i) {
+    if (!walk.operands[i].summed) continue;
+    const int64_t count = walk.operands[i].numel * division.copies(walk.operands[i]);
+    whole.data[i] = static_cast<char*>(memset(call.scratch({&count, 1}, 8), 0, count * 8));
+  }
+  parallel_for(division.tasks, 1, [&](int64_t first, int64_t last) {
+    const int64_t size = walk.sizes[division.axis], unit = division.axis ? 1 : lanes;
+    const auto start = [&](int64_t task) {
+      return task == division.tasks ? size : int64_t(__int128(size / unit) * task / division.tasks) * unit;
+    };
+    for (int64_t task = first; task < last; ++task) {
+      Region region = whole;
+      region.sizes[division.axis] = start(task + 1) - start(task);
+      for (int32_t i = 0; i < walk.count; ++i) {
+        const Walk::Operand& operand = walk.operands[i];
+        const int64_t stride = operand.strides[division.axis];
+        if (!region.data[i]) continue;
+        region.data[i] +=
+            (operand.summed && !stride ? task * operand.numel : start(task) * stride) * element_bytes(operand);
+      }
+      run_region(walk, region, loop, 0, walk.numel / size * region.sizes[division.axis]);
+    }
+  });
+  for (int32_t i = walk.inputs; i < walk.count; ++i) {
+    const Walk::Operand& operand = walk.operands[i];
+    if (!operand.summed) continue;
+    const double* sums = reinterpret_cast<double*>(whole.data[i]);
+    const int64_t others = division.copies(operand) - 1;
+    accumulate(sums + operand.numel, {whole.data[i], operand.numel, others, 1, 0});
+    scatter(sums, {operand.data, operand.numel, 1, 1, 0}, operand.dtype);
+  }
+}
+
+}  // namespace
+
+void run_on_cpu(Call& call, const Walk& walk, abi::Loop* loop) {
+  for (int32_t i = walk.inputs; i < walk.count; ++i) {
+    if (walk.operands[i].summed) return run_with_sums(call, walk, loop);
+  }
+  const Region region(walk);
+  // Threads part at whole blocks, so that they share no cache line.
+  parallel_for((walk.numel + max_block - 1) / max_block, grain / max_block, [&](int64_t begin, int64_t end) {
+    run_region(walk, region, loop, begin * max_block, smaller(end * max_block, walk.numel));
+  });
+}
+
+}  // namespace ow::runtime

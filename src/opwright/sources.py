@@ -1,0 +1,147 @@
+"""A library's C++ and CUDA, and the recipes that join it with generated glue."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import linecache
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+import torch
+
+from opwright.build import isa, toolchain
+from opwright.build.recipe import Options, Recipe, Unit
+from opwright.build.sources import read_source
+from opwright.codegen import elementwise, kernel
+from opwright.codegen.flags import elementwise_cflags
+from opwright.codegen.text import Target, located
+from opwright.declare.spec import Spec, Text
+
+HEADERS = (".h", ".hh", ".hpp", ".hxx", ".inl")
+CPP = (".cpp", ".cc", ".cxx", ".c++")
+CUDA = (".cu", ".cuh")
+SUFFIXES = (*HEADERS, *CPP, *CUDA, ".c")
+
+_RUNTIME = Path(__file__).parent / "runtime"
+# Two units of about equal cost, since each pays for the same standard headers.
+_RUNTIME_UNITS = {
+    "calls.cpp": ("call", "error", "kernel", "overlap", "shapes", "tensor"),
+    "loops.cpp": ("elementwise", "transfer", "walk"),
+}
+_KERNEL_CFLAGS = ("-O3", "-fopenmp-simd", "-fno-math-errno", "-fno-trapping-math")
+_DEBUG_CFLAGS = ("-g", "-O0", "-DOW_DEBUG")
+
+
+def runtime_recipe(level: str | None = None, entry: str | Path = _RUNTIME / "exports.cpp") -> Recipe:
+    """The runtime for one instruction set. `entry` is the code that exposes it."""
+    calls, loops = ([_RUNTIME / f"{stem}.cpp" for stem in stems] for stems in _RUNTIME_UNITS.values())
+    banner = "// opwright's runtime\n"
+    units = tuple(map(Unit, _RUNTIME_UNITS, [(banner, *calls), (banner, *loops, entry)]))
+    options = Options(
+        include_dirs=(_RUNTIME,), cflags=("-O2", "-fopenmp-simd", "-fno-trapping-math"), libraries=("dl",)
+    )
+    return Recipe("the opwright runtime", units, options, level or isa.host(), links_torch=True)
+
+
+def debugging() -> bool:
+    return os.environ.get("OPWRIGHT_DEBUG", "0") not in ("", "0")
+
+
+@dataclasses.dataclass(frozen=True)
+class Sources:
+    files: tuple[Path, ...]
+    code: Text
+    cuda_code: Text
+    options: Options
+    debug: bool = False
+
+    def recipe(
+        self,
+        specs: Sequence[Spec],
+        target: Target,
+        dtypes: Sequence[torch.dtype] = (),
+        *,
+        level: str | None = None,
+        locate: bool = False,
+    ) -> Recipe:
+        """The module of one operator. For an elementwise one, `specs` and `dtypes` say what it holds.
+
+        Where in Python the C++ stands is left out unless `locate` is set, so that moving it rebuilds nothing.
+        """
+        spec = specs[0]
+        place = _find if locate or self.debug else _forget
+        if spec.body:
+            specs = [dataclasses.replace(each, body=place(spec.body)) for each in specs]
+            head, glue = elementwise.includes(target), elementwise.glue(specs, dtypes, target)
+            flags = elementwise_cflags(toolchain.host_compiler().family) if target == "cpu" else ("-O1",)
+            flags += ("-g",) * self.debug
+        else:
+            head, glue = kernel.includes(spec), kernel.glue(spec, target)
+            flags = _DEBUG_CFLAGS if self.debug else _KERNEL_CFLAGS if target == "cpu" else ("-O1",)
+        on_device = target != "cpu" and not spec.body
+        files = [path for path in self.files if path.suffix in HEADERS + (CUDA if on_device else CPP)]
+        files.sort(key=lambda path: path.suffix not in (*HEADERS, ".cuh"))
+        code = place(self.cuda_code if on_device else self.code)
+        options = dataclasses.replace(self.options, cflags=(*flags, "-Werror=return-type", *self.options.cflags))
+        if target == "cpu":
+            units = [Unit(f"{spec.name}.cpp", (head, *files, *[located(code)] * bool(code.text), glue))]
+        else:
+            units, options = self._for_device(spec, target, (head, glue), files, code, options)
+        units += [Unit(path.name, (path,), "c") for path in self.files if path.suffix == ".c"]
+        return Recipe(spec.qualified_name, tuple(units), options, (level or isa.host()) if target == "cpu" else None)
+
+    def _for_device(
+        self, spec: Spec, target: Target, around: tuple[str, str], files: list[Path], code: Text, options: Options
+    ) -> tuple[list[Unit], Options]:
+        from opwright.codegen import cuda
+
+        def adapt(piece: Text) -> str:
+            text = cuda.device_helpers(piece.text) if spec.body and target == "cuda" else piece.text
+            if target == "emulated":
+                text = cuda.for_emulation(text, piece.file)
+            return located(piece._replace(text=text))
+
+        # A file that needs no rewriting is included from where it lies.
+        parts: list[str | Path] = []
+        for path in files:
+            piece = Text(read_source(path), str(path))
+            parts.append(path if (text := adapt(piece)) == located(piece) else text)
+        parts = [around[0], *parts, adapt(code), around[1]]
+        folders = tuple(f"-iquote{folder}" for folder in dict.fromkeys(path.parent for path in files))
+        if target == "emulated":
+            units = [
+                Unit(f"{spec.name}.cpp", tuple(parts)),
+                Unit("emulator.cpp", (cuda.EMULATOR_SOURCE,), support=True),
+            ]
+            macros = [flag for flag in options.cuda_cflags if flag.startswith(("-D", "-U", "-I"))]
+            return units, dataclasses.replace(
+                options, cflags=(*options.cflags, *cuda.EMULATION_FLAGS, *macros, *folders)
+            )
+        flags = (*cuda.NVCC_FLAGS, *(("-lineinfo", "-DOW_DEBUG") if self.debug else ()), *options.cuda_cflags, *folders)
+        return [Unit(f"{spec.name}.cu", tuple(parts), "cuda")], dataclasses.replace(options, cuda_cflags=flags)
+
+
+def _forget(text: Text) -> Text:
+    return Text(text.text)
+
+
+def _find(text: Text) -> Text:
+    """Moves `line` from the call that was handed the text to where the text itself starts."""
+    linecache.checkcache(text.file)
+    source = "".join(linecache.getlines(text.file))
+    lines = text.text.split("\n")
+    skipped = next((i for i, line in enumerate(lines) if line.strip()), 0)
+    # The whole text is not there to find if it has escapes or was formatted.
+    for wanted, offset in ((text.text, 0), (lines[skipped].strip(), skipped)):
+        starts, position = [], -1
+        while wanted and (position := source.find(wanted, position + 1)) >= 0:
+            starts.append(source.count("\n", 0, position) + 1 - offset)
+        if starts:
+            return text._replace(line=max(1, min(starts, key=functools.partial(_distance, text.line))))
+    return text
+
+
+def _distance(call: int, line: int) -> tuple[int, bool]:
+    return abs(line - call), line < call
