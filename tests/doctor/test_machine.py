@@ -34,7 +34,7 @@ def test_a_sound_machine_and_the_libraries_that_opwright_builds():
     assert report["torch"]["version"] == torch.__version__
     assert report["torch"]["cxx11_abi"] == torch.compiled_with_cxx11_abi()
     assert "cpu" in report["build"]["devices"]
-    built = list(Path(report["cache"]["path"]).glob("entries/*/opwright_*.so"))
+    built = list(Path(report["cache"]["path"]).glob("entries/*/*opwright_*.so"))
     assert any("runtime" in path.name for path in built)
     assert any("doctor" in path.name for path in built)
     for path in built:
