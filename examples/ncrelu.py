@@ -7,15 +7,15 @@ from torch import Tensor
 
 import opwright as ow
 
-lib = ow.Library("ncrelu", sources=["ncrelu.cpp"])
+lib = ow.Library("ncrelu", sources=["ncrelu.cpp", "ncrelu.cu"])
 
 
-@lib.kernel(cpu="ncrelu_cpu")
+@lib.kernel(cpu="ncrelu_cpu", cuda="ncrelu_cuda")
 def ncrelu(x: Annotated[Tensor, "n c *rest"]) -> Annotated[Tensor, "n 2*c *rest"]:
     return torch.cat([x.clamp_min(0), x.clamp_max(0)], 1)
 
 
-@lib.kernel(cpu="ncrelu_backward_cpu")
+@lib.kernel(cpu="ncrelu_backward_cpu", cuda="ncrelu_backward_cuda")
 def ncrelu_backward(
     grad: Annotated[Tensor, "n 2*c *rest"], x: Annotated[Tensor, "n c *rest"]
 ) -> Annotated[Tensor, "n c *rest"]:

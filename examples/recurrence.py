@@ -7,12 +7,12 @@ from torch import Tensor
 
 import opwright as ow
 
-lib = ow.Library("scan", sources=["recurrence.cpp"])
+lib = ow.Library("scan", sources=["recurrence.cpp", "recurrence.cu"])
 
 Series = Annotated[Tensor, "*batch time width"]
 
 
-@lib.kernel(cpu="recurrence_cpu", batched=True)
+@lib.kernel(cpu="recurrence_cpu", cuda="recurrence_cuda", batched=True)
 def recurrence(a: Series, b: Series) -> Series:
     steps, h = [b[..., :0, :]], 0
     for t in range(b.shape[-2]):
@@ -21,7 +21,7 @@ def recurrence(a: Series, b: Series) -> Series:
     return torch.cat(steps, -2)
 
 
-@lib.kernel(cpu="recurrence_backward_cpu", batched=True)
+@lib.kernel(cpu="recurrence_backward_cpu", cuda="recurrence_backward_cuda", batched=True)
 def recurrence_backward(grad_h: Series, a: Series, h: Series) -> tuple[Series, Series]: ...
 
 

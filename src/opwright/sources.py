@@ -116,10 +116,10 @@ class Sources:
                 Unit("emulator.cpp", (cuda.EMULATOR_SOURCE,), support=True),
             ]
             macros = [flag for flag in options.cuda_cflags if flag.startswith(("-D", "-U", "-I"))]
-            return units, dataclasses.replace(
-                options, cflags=(*options.cflags, *cuda.EMULATION_FLAGS, *macros, *folders)
-            )
-        flags = (*cuda.NVCC_FLAGS, *(("-lineinfo", "-DOW_DEBUG") if self.debug else ()), *options.cuda_cflags, *folders)
+            cflags = (*options.cflags, *cuda.EMULATION_FLAGS, *macros, *folders)
+            return units, dataclasses.replace(options, cflags=cflags, ldflags=cuda.EMULATION_LDFLAGS + options.ldflags)
+        strict = cuda.NVCC_FLAGS if spec.body else cuda.NVCC_KERNEL_FLAGS
+        flags = (*strict, *(("-lineinfo", "-DOW_DEBUG") if self.debug else ()), *options.cuda_cflags, *folders)
         return [Unit(f"{spec.name}.cu", tuple(parts), "cuda")], dataclasses.replace(options, cuda_cflags=flags)
 
 

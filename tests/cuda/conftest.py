@@ -38,8 +38,3 @@ def toolkit():
         return nvcc.find()
     except ow.BuildError as error:
         pytest.skip(str(error))
-
-
-@pytest.fixture(autouse=True)
-def seed():
-    torch.manual_seed(0)

@@ -19,8 +19,8 @@ __all__ = [
 _PACKAGE = Path(__file__).parent.parent
 
 # By default nvcc only warns when device code calls a host function (2001x) or touches a host variable (2009x), and then
-# leaves out the code that depends on it.
-NVCC_FLAGS = ("--extended-lambda", "--diag-error=20011,20013,20014,20015,20094,20095,20096")
+# leaves out the code that depends on it. A missing return (940) is an error on the CPU too.
+NVCC_FLAGS = ("--extended-lambda", "--diag-error=940,20011,20013,20014,20015,20094,20095,20096")
 
 # Hand-written CUDA expects to call std::min and the like, as it can in torch. Elementwise bodies do without, because
 # this flag also hides every host call that a constexpr function makes.

@@ -1,4 +1,6 @@
 // Runs a CUDA grid on the calling thread, one block after another, with a fiber for each thread that has to wait.
+#define OW_EMULATE 1
+
 #include "fiber.h"  // first, since it sets a feature macro
 
 #include <opwright/emulate/engine.h>

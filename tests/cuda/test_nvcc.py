@@ -1,0 +1,151 @@
+"""What nvcc makes of the examples, and what it and the emulator refuse. Nothing here needs a GPU."""
+
+import ctypes
+import dataclasses
+import re
+from typing import Annotated
+
+import ncrelu
+import pointwise
+import pytest
+import recurrence
+import rms_norm
+import torch
+from torch import Tensor
+
+import opwright as ow
+from opwright.build import builder
+
+Vector = Annotated[Tensor, "n", torch.float32]
+QUICK = ("pointwise::my_op", "rms::rms_norm_backward")
+
+
+def example_cases():
+    for module in (pointwise, ncrelu, rms_norm, recurrence):
+        for op in module.lib.operators.values():
+            for dtype in (torch.float32, torch.float64) if module is pointwise else (None,):
+                slow = op.name not in QUICK or dtype is torch.float64
+                yield pytest.param(op, dtype, id=f"{op.name}-{dtype}", marks=[pytest.mark.slow] * slow)
+
+
+@pytest.fixture
+def one_arch(toolkit, monkeypatch):
+    monkeypatch.setenv("TORCH_CUDA_ARCH_LIST", "8.0")
+
+
+@pytest.mark.parametrize("op, dtype", list(example_cases()))
+def test_examples_compile_link_and_load(toolkit, tmp_path, op, dtype):
+    recipe = op._builder.recipe(op._spec, "cuda", dtype)
+    flags = (*recipe.options.cuda_cflags, "--resource-usage", "--keep", f"--keep-dir={tmp_path}")
+    options = dataclasses.replace(recipe.options, cuda_cflags=flags)
+    artifact = builder.build(dataclasses.replace(recipe, options=options, cuda_archs=("8.0", "9.0")))
+    assert not hasattr(ctypes.CDLL(artifact.path), "cudaLaunchKernel")  # its runtime must not replace torch's
+
+    log = artifact.log.read_text()
+    assert "warning" not in log
+    assert set(re.findall(r"Compiling entry function '\w+' for '(\w+)'", log)) == {"sm_80", "sm_90"}
+    assert set(re.findall(r"(\d+) bytes (?:stack frame|spill)", log)) == {"0"}
+
+    programs = [path.read_text() for path in tmp_path.glob("*.ptx")]
+    assert len(programs) == 2
+    for ptx in programs if dtype else ():
+        kernels = re.findall(r"^\S* ?\.entry \w*vector_kernel.*?^}", ptx, re.MULTILINE | re.DOTALL)
+        assert len(kernels) == (6 if dtype is torch.float32 else 2)  # forward and backward, for each storage type
+        for kernel in kernels:
+            assert re.search(r"ld\.global(\.nc)?\.(v4\.[buf]32|v2\.[buf]64)", kernel)
+            stores = re.findall(r"st\.global\S+", kernel)
+            assert stores
+            assert all(re.search(r"v4\.[buf]32|v2\.[buf]64", store) for store in stores)
+        if dtype is torch.float32:  # a double scalar is converted, but nothing is computed in double
+            assert not re.search(r"\b(add|sub|mul|fma|div)(\.rn)?\.f64", ptx)
+
+
+def test_a_library_with_cuda_code_needs_no_toolkit_on_the_cpu(make_library, monkeypatch, tmp_path):
+    monkeypatch.setenv("CUDA_HOME", str(tmp_path))
+    lib = make_library(
+        code="void cpu(ow::In<float, 1>, ow::Out<float, 1> out) { out.fill(1); }",
+        cuda_code="""
+        #include <cuda_runtime.h>
+        __global__ void kernel(float* out) { out[threadIdx.x] = 2; }
+        void cuda(ow::In<float, 1>, ow::Out<float, 1> out) { ow::launch(kernel, {1, out.numel()}, out.data()); }""",
+    )
+
+    @lib.kernel(cpu="cpu", cuda="cuda")
+    def where(x: Vector) -> Vector: ...
+
+    assert where(torch.zeros(1)).item() == 1
+    with ow.emulate_cuda():
+        assert where(torch.zeros(1)).item() == 2
+    with pytest.raises(ow.BuildError, match="CUDA_HOME is"):
+        lib.build(device="cuda")
+
+
+# Left to itself, nvcc compiles each of these into a kernel that lacks the statement.
+@pytest.mark.parametrize(
+    "code, message",
+    [
+        ("float table(int); template <class T> T f(T x) { return x * table(1); }", "__host__ function"),
+        ("float table(int); template <class T> constexpr T f(T x) { return x * table(1); }", "__host__ function"),
+        ("float gain = 2; template <class T> T f(T x) { return x * gain; }", 'host variable "gain"'),
+        ("#include <numeric>\ntemplate <class T> T f(T x) { return x * std::gcd(int(x), 6); }", "constexpr __host__"),
+        ("template <class T> T f(T x) { if (x > 0) return x; }", "missing return"),
+    ],
+)
+@pytest.mark.slow
+def test_a_helper_that_a_gpu_cannot_run_is_an_error(make_library, one_arch, code, message):
+    @make_library(code=code).elementwise("return f(x);")
+    def op(x: Tensor) -> Tensor: ...
+
+    with pytest.raises(ow.BuildError, match=message):
+        op._builder.build(op._spec, "cuda", torch.float32)
+
+
+BEYOND_EMULATION = """\
+#include <cub/block/block_reduce.cuh>
+__global__ void kernel(float* out) {
+  using Reduce = cub::BlockReduce<float, 32>;
+  __shared__ Reduce::TempStorage storage;
+  unsigned lane;
+  asm volatile("mov.u32 %0, %%laneid;"
+               : "=r"(lane));
+  const float sum = Reduce(storage).Sum(float(lane));
+  if (lane == 0) *out = sum;
+}
+void run(ow::In<float, 1>, ow::Out<float, 1> out) { kernel<<<1, 32, 0, ow::stream()>>>(out.data()); }
+"""
+
+
+def declare(lib):
+    @lib.kernel(cuda="run")
+    def op(x: Vector) -> Vector: ...
+
+    return op
+
+
+@pytest.mark.parametrize(
+    "line, message",
+    [
+        ("#include <cub/block/block_reduce.cuh>", "CUB"),
+        ('__device__ int f() { int x; asm volatile("mov.u32 %0, %%laneid;" : "=r"(x)); return x; }', "inline PTX"),
+        ("__global__ void k() {} void f() { k<<<1, 32>>>(); }", "a <<<>>> launch. Write ow::launch"),
+    ],
+)
+def test_what_cannot_be_emulated_is_named(make_library, tmp_path, line, message):
+    (tmp_path / "inner.cuh").write_text(f"// first line\n{line}\n")
+    (tmp_path / "op.cu").write_text('#include "inner.cuh"\nvoid run(ow::In<float, 1>, ow::Out<float, 1>) {}')
+    op = declare(make_library(sources=[tmp_path / "op.cu"]))
+    with ow.emulate_cuda(), pytest.raises(ow.BuildError, match=rf"inner.cuh:2: .*cannot run {message}"):
+        op(torch.zeros(1))
+
+
+def test_a_guard_hides_it_from_the_emulator(make_library, cuda_device):
+    plain = "void run(ow::In<float, 1>, ow::Out<float, 1> out) { out.fill(31 * 16); }"
+    op = declare(make_library(cuda_code=f"#ifndef OW_EMULATE\n{BEYOND_EMULATION}#else\n{plain}\n#endif"))
+    assert op(torch.zeros(1, device=cuda_device)).item() == sum(range(32))
+
+
+@pytest.mark.slow
+def test_nvcc_takes_what_the_emulator_cannot(make_library, one_arch):
+    lib = make_library(cuda_code=BEYOND_EMULATION)
+    declare(lib)
+    lib.build(device="cuda")
