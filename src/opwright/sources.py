@@ -11,9 +11,9 @@ from pathlib import Path
 
 import torch
 
+from opwright import cuda_units
 from opwright.build import isa, toolchain
 from opwright.build.recipe import Options, Recipe, Unit
-from opwright.build.sources import read_source
 from opwright.codegen import elementwise, kernel
 from opwright.codegen.flags import elementwise_cflags
 from opwright.codegen.text import Target, located
@@ -85,42 +85,15 @@ class Sources:
         files.sort(key=lambda path: path.suffix not in (*HEADERS, ".cuh"))
         code = place(self.cuda_code if on_device else self.code)
         options = dataclasses.replace(self.options, cflags=(*flags, "-Werror=return-type", *self.options.cflags))
+        parts = (head, *files, *[located(code)] * bool(code.text), glue)
         if target == "cpu":
-            units = [Unit(f"{spec.name}.cpp", (head, *files, *[located(code)] * bool(code.text), glue))]
+            units = [Unit(f"{spec.name}.cpp", parts)]
+        elif target == "cuda":
+            units, options = cuda_units.for_gpu(spec, parts, options, self.debug)
         else:
-            units, options = self._for_device(spec, target, (head, glue), files, code, options)
+            units, options = cuda_units.for_emulator(spec, parts, options)
         units += [Unit(path.name, (path,), "c") for path in self.files if path.suffix == ".c"]
         return Recipe(spec.qualified_name, tuple(units), options, (level or isa.host()) if target == "cpu" else None)
-
-    def _for_device(
-        self, spec: Spec, target: Target, around: tuple[str, str], files: list[Path], code: Text, options: Options
-    ) -> tuple[list[Unit], Options]:
-        from opwright.codegen import cuda
-
-        def adapt(piece: Text) -> str:
-            text = cuda.device_helpers(piece.text) if spec.body and target == "cuda" else piece.text
-            if target == "emulated":
-                text = cuda.for_emulation(text, piece.file)
-            return located(piece._replace(text=text))
-
-        # A file that needs no rewriting is included from where it lies.
-        parts: list[str | Path] = []
-        for path in files:
-            piece = Text(read_source(path), str(path))
-            parts.append(path if (text := adapt(piece)) == located(piece) else text)
-        parts = [around[0], *parts, adapt(code), around[1]]
-        folders = tuple(f"-iquote{folder}" for folder in dict.fromkeys(path.parent for path in files))
-        if target == "emulated":
-            units = [
-                Unit(f"{spec.name}.cpp", tuple(parts)),
-                Unit("emulator.cpp", (cuda.EMULATOR_SOURCE,), support=True),
-            ]
-            macros = [flag for flag in options.cuda_cflags if flag.startswith(("-D", "-U", "-I"))]
-            cflags = (*options.cflags, *cuda.EMULATION_FLAGS, *macros, *folders)
-            return units, dataclasses.replace(options, cflags=cflags, ldflags=cuda.EMULATION_LDFLAGS + options.ldflags)
-        strict = cuda.NVCC_FLAGS if spec.body else cuda.NVCC_KERNEL_FLAGS
-        flags = (*strict, *(("-lineinfo", "-DOW_DEBUG") if self.debug else ()), *options.cuda_cflags, *folders)
-        return [Unit(f"{spec.name}.cu", tuple(parts), "cuda")], dataclasses.replace(options, cuda_cflags=flags)
 
 
 def _forget(text: Text) -> Text:

@@ -34,11 +34,11 @@ def one_arch(toolkit, monkeypatch):
 
 
 @pytest.mark.parametrize("op, dtype", list(example_cases()))
-def test_examples_compile_link_and_load(toolkit, tmp_path, op, dtype):
+def test_examples_compile_link_and_load(toolkit, op, dtype):
     recipe = op._builder.recipe(op._spec, "cuda", dtype)
-    flags = (*recipe.options.cuda_cflags, "--resource-usage", "--keep", f"--keep-dir={tmp_path}")
+    flags = (*recipe.options.cuda_cflags, "--resource-usage", "-Xfatbin=-compress=false")
     options = dataclasses.replace(recipe.options, cuda_cflags=flags)
-    artifact = builder.build(dataclasses.replace(recipe, options=options, cuda_archs=("8.0", "9.0")))
+    artifact = builder.build(dataclasses.replace(recipe, options=options, cuda_archs=("8.0+PTX", "9.0+PTX")))
     assert not hasattr(ctypes.CDLL(artifact.path), "cudaLaunchKernel")  # its runtime must not replace torch's
 
     log = artifact.log.read_text()
@@ -46,7 +46,7 @@ def test_examples_compile_link_and_load(toolkit, tmp_path, op, dtype):
     assert set(re.findall(r"Compiling entry function '\w+' for '(\w+)'", log)) == {"sm_80", "sm_90"}
     assert set(re.findall(r"(\d+) bytes (?:stack frame|spill)", log)) == {"0"}
 
-    programs = [path.read_text() for path in tmp_path.glob("*.ptx")]
+    programs = re.findall(r"\.version \S+\s+\.target sm_[^\0]+", artifact.path.read_text("latin-1"))
     assert len(programs) == 2
     for ptx in programs if dtype else ():
         kernels = re.findall(r"^\S* ?\.entry \w*vector_kernel.*?^}", ptx, re.MULTILINE | re.DOTALL)

@@ -35,6 +35,7 @@ from opwright.codegen.emulation import for_emulation
         ("table[0] * k", "$constexpr float table[] = {1, 2}; const float k(2); float other[] = {3};"),
         ("blur(x)", "@float blur(float) {} void blur(ow::In<float, 1> x) { cv::blur(x); } cv::Mat blur(cv::Mat) {}"),
         ("scale * x.size()", "void scale(cv::Mat) {} int size() { throw 1; }"),
+        ("ow::store(std::abs(x))", "void apply() {} void store() {} int abs(); Z operator+(cv::Point, int) {}"),
         ("f(x)", "__device__ int f(int) { return g(); } @int g() {} OW_HOST_DEVICE int h() {}"),
     ],
 )

@@ -7,7 +7,7 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from opwright.build import jobs, process
+from opwright.build import jobs, process, rewriting
 from opwright.build.includes import Scan, Source, tidy
 from opwright.build.inputs import Inputs, stamp
 from opwright.build.plan import INCLUDE_DIR, Compilation
@@ -45,6 +45,8 @@ def compile_unit(compilation: Compilation, space: Workspace) -> Step:
 def _attempt(compilation: Compilation, space: Workspace, known: dict[str, list[int]]) -> tuple[Step, str | None]:
     scan = Scan(compilation.search)
     parts = _scan_parts(compilation, scan)
+    if compilation.unit.rewrite:
+        rewriting.apply(compilation.unit.rewrite, parts, scan)
     # The name ends up in the object, and nvcc derives symbols from it, so it must differ between units.
     stem = f"{PREFIX}unit{compilation.key[:12]}"
     name = stem + _SUFFIXES[compilation.unit.language]

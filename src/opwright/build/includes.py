@@ -10,6 +10,7 @@ import os
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from opwright.build import sources
 from opwright.build.inputs import digest, stamp
@@ -164,3 +165,7 @@ class Scan:
 def file_name(written: str) -> str:
     """The file that `"name"` or `<name>` means: source text is UTF-8, whatever the locale takes file names for."""
     return os.fsdecode(written[1:-1].encode(errors="surrogateescape"))
+
+
+def is_beside(folder: str, written: str) -> bool:
+    return not written.startswith('"/') and Path(folder, file_name(written)).is_file()

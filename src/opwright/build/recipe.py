@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
@@ -24,6 +24,14 @@ class Options:
 
 
 @dataclass(frozen=True)
+class Rewrite:
+    """A change to the text of a unit's parts, and then of the author's headers. It runs only when the unit is built."""
+
+    identity: str  # stands for the function in the cache key
+    function: Callable[[Sequence[str]], list[str]] = field(repr=False, compare=False)
+
+
+@dataclass(frozen=True)
 class Unit:
     """One translation unit: generated text and the user's files, in order. A file acts as if #included there."""
 
@@ -31,6 +39,7 @@ class Unit:
     parts: tuple[str | Path, ...]
     language: Language = "c++"
     support: bool = False  # opwright's own code, compiled without the recipe's options
+    rewrite: Rewrite | None = None
 
 
 @dataclass(frozen=True)

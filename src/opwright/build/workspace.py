@@ -10,7 +10,7 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-from opwright.build.includes import DIRECTIVE, Scan, Source, file_name
+from opwright.build.includes import DIRECTIVE, Scan, Source, is_beside
 
 # nvcc hands paths to a shell, and neither #include nor a dependency file can spell every character.
 is_plain = re.compile(r"[A-Za-z0-9_./+@-]+").fullmatch
@@ -63,7 +63,7 @@ class Workspace:
                 folder = source.folder
                 if found and id(scan.files.get(found)) in names:
                     target = names[id(scan.files[found])]
-                elif found and folder and match["name"][0] == '"' and _is_beside(folder, match["name"]):
+                elif found and folder and match["name"][0] == '"' and is_beside(folder, match["name"]):
                     target = f"{self.alias(folder)}/{match['name'][1:-1]}"  # a copy has lost its neighbours
                 else:
                     return match[0]
@@ -82,10 +82,6 @@ class Workspace:
         texts = [include(part) if part.path else redirect(part) for part in parts]
         self.write(name, "".join(text if text.endswith("\n") else text + "\n" for text in texts))
         return copies
-
-
-def _is_beside(folder: str, written: str) -> bool:
-    return not written.startswith('"/') and Path(folder, file_name(written)).is_file()
 
 
 def c_string(data: bytes) -> str:

@@ -1,7 +1,7 @@
 """Marks ordinary C++ as device code, so that one helper serves the CPU and the GPU.
 
 Only what device code can reach is marked, since the same source may hold code that no GPU can run. Reach is judged by
-name. A misjudgement either way is a compile error, given the flags in `cuda.NVCC_FLAGS`.
+name. A misjudgement either way is a compile error, given the flags in cuda_units.py.
 """
 
 from __future__ import annotations
@@ -13,7 +13,19 @@ from opwright.codegen.outline import Declaration, outline
 from opwright.codegen.tokens import Edit, Token, apply, text_at
 
 _DEVICE = {"__device__", "__global__", "OW_HOST_DEVICE", "OW_INLINE"}
-_BEFORE_A_VALUE = {"return", "else", "case", "do", "const", "constexpr", "static", "inline", "typename", "template"}
+_BEFORE_A_VALUE = {
+    "return",
+    "else",
+    "case",
+    "do",
+    "const",
+    "constexpr",
+    "static",
+    "inline",
+    "typename",
+    "template",
+    "new",
+}
 _HOST_TYPES = {"In", "Out", "vector", "string", "ostream", "Mat"}
 
 # The standard library is host code. These parts of it have twins for the device, in this namespace and header.
@@ -72,7 +84,7 @@ def _reached(declarations: list[Declaration]) -> list[Declaration]:
         if each.owner and each.owner not in names:
             return False
         if each.name == "operator":  # nothing names it, so it goes with the types that it is for
-            return not words & _HOST_TYPES and (not words & types or bool(words & types & names))
+            return not words & _HOST_TYPES and bool(each.owner or words & types & names or not words & {*types, "::"})
         is_member = bool(each.owner or words & types)
         return each.name in names or (is_member and f".{each.name}" in names) or _is_field(each)
 
@@ -96,10 +108,23 @@ def _mentions(tokens: Sequence[Token]) -> set[str]:
         before, after = text_at(tokens, index - 1), text_at(tokens, index + 1)
         if before in (".", "->"):
             names |= {f".{token.text}", token.text} if before == "->" else {f".{token.text}"}
+        elif before == "::":
+            if text_at(tokens, index - 2) not in ("std", "ow", "abi"):
+                names.add(token.text)
+        elif _is_declared(tokens, index):
+            local.add(token.text)
         elif after == "::" or token.text not in local:
-            follows_type = index > 0 and tokens[index - 1].kind == "word" and before not in _BEFORE_A_VALUE
-            (local if follows_type and after in ("=", ",", ")", ";") else names).add(token.text)
+            names.add(token.text)
     return names
+
+
+def _is_declared(tokens: Sequence[Token], index: int) -> bool:
+    """Whether the name follows a type, as a parameter's or a local variable's does."""
+    before, after = text_at(tokens, index - 1), text_at(tokens, index + 1)
+    if before in ("*", "&"):
+        return after in ("=", ",", ")")
+    follows_type = index > 0 and tokens[index - 1].kind == "word" and before not in _BEFORE_A_VALUE
+    return follows_type and after in ("=", ",", ")", ";", "[", "(")
 
 
 def _host_overloads(declarations: list[Declaration]) -> set[int]:

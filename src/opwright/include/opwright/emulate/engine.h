@@ -29,7 +29,7 @@ int lane();
 
 void* dynamic_shared();
 
-// The rewriter in codegen/cuda.py adds the uses of these.
+// The rewriter in codegen/emulation.py adds the uses of these.
 bool declare_shared(const volatile void* address, size_t bytes);
 void declare_bounds(int64_t max_threads, int64_t min_blocks = 0, int64_t max_blocks = 0);
 struct DynamicShared {
