@@ -125,7 +125,7 @@ def fits():
             "erfc(x) = exp(-x - x P(x)), as closely as erf needs",
             lambda x: -mp.log(mp.erfc(x)) / x - 1,
             lambda x: x * mp.erfc(x) / mp.erf(x),
-            {"float": (0, 4, 9), "double": (0, 6, 25)},
+            {"float": (0, 4, 8), "double": (0, 6, 25)},
             centre=1,
         ),
         Fit(
@@ -138,17 +138,24 @@ def fits():
         ),
         Fit(
             "sin_quarter",
-            "sin(x pi / 2) = x P(x^2), for |x| <= 5/8",
-            of_square(lambda x: mp.sinpi(x / 2) / x),
+            "sin(x pi / 2) = x + x P(x^2), for |x| <= 5/8",
+            of_square(lambda x: mp.sinpi(x / 2) / x - 1),
             of_square(lambda x: x / mp.sinpi(x / 2)),
-            {"float": (0, mp.mpf(0.625) ** 2, 4)},
+            {"float": (0, mp.mpf(5 / 8) ** 2, 4)},
         ),
         Fit(
             "cos_quarter",
             "cos(x pi / 2) = 1 + x^2 P(x^2), for |x| <= 5/8",
             of_square(lambda x: (mp.cospi(x / 2) - 1) / x**2),
             of_square(lambda x: x**2 / mp.cospi(x / 2)),
-            {"float": (0, mp.mpf(0.625) ** 2, 4)},
+            {"float": (0, mp.mpf(5 / 8) ** 2, 4)},
+        ),
+        Fit(
+            "tan_quarter",
+            "tan(x pi / 2) = x P(x^2) / (1 - x^2), for |x| <= 5/8, as closely as a float needs",
+            of_square(lambda x: mp.tan(x * mp.pi / 2) * (1 - x * x) / x),
+            of_square(lambda x: x / mp.tan(x * mp.pi / 2) / (1 - x * x)),
+            {"double": (0, mp.mpf(5 / 8) ** 2, 6)},
         ),
         odd_tail("asin", mp.asin, {"float": (0, mp.mpf(0.25), 5), "double": (0, mp.mpf(0.25), 12)}),
         odd_tail("atan", mp.atan, {"float": (0, 1, 8), "double": (0, 1, 20)}),
@@ -158,13 +165,13 @@ def fits():
 def two_over_pi():
     """For floats from 2^e up: 2/pi less the leading bits that only add whole turns, as the sum of two doubles."""
     rows = []
-    for exponent in (0, 51, 78, 105):
+    for exponent in (0, 50, 76, 102):
         step = mp.mpf(2) ** (25 - exponent)
         rest = 2 / mp.pi - mp.nint(2 / mp.pi / step) * step
         high = rounded(rest, 53)
         rows.append(f"{{{literal(high, 'double')}, {literal(rest - high, 'double')}}},")
     return [
-        "// 2/pi as a sum of two terms, for floats from 0, 2^51, 2^78 and 2^105 up. Each row leaves out the leading",
+        "// 2/pi as a sum of two terms, for floats from 0, 2^50, 2^76 and 2^102 up. Each row leaves out the leading",
         "// bits whose product with such a float is a multiple of 4.",
         f"constexpr double two_over_pi[4][2] = {{{''.join(rows)}}};",
     ]

@@ -1,4 +1,5 @@
-// What the generated code of an elementwise operator includes. For the sake of build time, no C++ standard header.
+// What the generated code of an elementwise operator includes. For the sake of build time, no standard header but
+// <limits>.
 #pragma once
 
 #include <opwright/elementwise/evaluate.h>

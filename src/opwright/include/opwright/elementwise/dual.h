@@ -19,7 +19,7 @@ struct Tangent {
   V value;
   Flag live;
 
-  static OW_INLINE Tangent dead() { return {V(-0.0), 0}; }
+  static OW_INLINE constexpr Tangent dead() { return {V(-0.0), 0}; }
   static OW_INLINE Tangent where(Flag live, const V& value) { return {blend(live, value, V(-0.0)), live}; }
 
   OW_INLINE Tangent only_if(Flag condition) const { return {blend(condition, value, V(-0.0)), live & condition}; }
@@ -39,7 +39,7 @@ struct Dual {
   Tangent<V> tangents[sizeof...(I)];
 
   Dual() = default;
-  OW_INLINE explicit Dual(Scalar constant)
+  OW_INLINE constexpr explicit Dual(Scalar constant)
       : value(constant), from_tensor(0), tangents{(void(I), Tangent<V>::dead())...} {}
   template <class... Tangents>
   OW_INLINE Dual(const V& value, Flag from_tensor, const Tangents&... tangents)

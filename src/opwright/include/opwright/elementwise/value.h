@@ -4,6 +4,8 @@
 #include <opwright/elementwise/constants.h>
 #include <opwright/elementwise/rules.h>
 
+#include <limits>
+
 // Nothing else lives in this namespace, so argument-dependent lookup on a T finds only what is meant for bodies.
 namespace ow::values {
 
@@ -26,11 +28,11 @@ struct Operand {
   Operand() = default;
   OW_INLINE Operand(Kind, const Number& number) : number(number) {}
   template <class A, class = constants::ForNumbers<void, A>>
-  OW_INLINE Operand(A constant) : number(convert(constant)) {}
+  OW_INLINE constexpr Operand(A constant) : number(convert(constant)) {}
 
  private:
   template <class A>
-  static OW_INLINE Scalar convert(A constant) {
+  static OW_INLINE constexpr Scalar convert(A constant) {
     return static_cast<Scalar>(constant);
   }
   // g++ does not vectorise a cast from bool.
@@ -49,7 +51,7 @@ struct Value : Operand<Kind> {
   static OW_INLINE Value of(const Number& number) { return {Kind(), number}; }
   OW_INLINE Value(Kind, const Number& number) : Operand<Kind>(Kind(), number) {}
   template <class A, class = constants::ForNumbers<void, A>>
-  OW_INLINE Value(A constant) : Operand<Kind>(constant) {}
+  OW_INLINE constexpr Value(A constant) : Operand<Kind>(constant) {}
 
   template <class A, class = constants::ForNumbers<void, A>>
   OW_INLINE explicit operator A() const {
@@ -122,3 +124,7 @@ template <class V, class S>
 using ValueOf = Value<typename Hidden<V, S>::Kind>;
 
 }  // namespace ow::values
+
+// Left alone, this would give zero for epsilon() and all the others. The limits are plain numbers, and convert to T.
+template <class Kind>
+struct std::numeric_limits<ow::values::Value<Kind>> : std::numeric_limits<typename Kind::Scalar> {};

@@ -1,4 +1,5 @@
-// Written by scripts/fit_polynomials.py. Coefficients run from the highest power down.
+// Written by scripts/fit_polynomials.py. Coefficients run from the highest
+// power down.
 #pragma once
 
 #include <opwright/math/bits.h>
@@ -35,8 +36,8 @@ OW_INLINE double log2_ratio(double x) {
 
 // erfc(x) = exp(-x - x P(x)), as closely as erf needs
 OW_INLINE float erf_exponent(float x) {
-  return polynomial(x, -0x1.3b0bcp-17f, 0x1.f2989cp-14f, -0x1.4e30dap-11f, 0x1.b74beap-10f, -0x1.63b158p-13f,
-                    -0x1.39b798p-6f, 0x1.a4f8c2p-4f, 0x1.45f3p-1f, 0x1.06eba8p-3f);
+  return polynomial(x, 0x1.4b9e0ep-15f, -0x1.87bdc2p-12f, 0x1.43819ep-10f, 0x1.d99202p-13f, -0x1.3cc06ap-6f,
+                    0x1.a523cp-4f, 0x1.45f29p-1f, 0x1.06ebaep-3f);
 }
 OW_INLINE double erf_exponent(double x) {
   return polynomial(x - 1, 0x1.c33810fe22e54p-51, -0x1.62b0cb1f5a682p-46, 0x1.e43bd3b39d51cp-43, -0x1.6fbac39288d16p-40,
@@ -62,14 +63,21 @@ OW_INLINE double erfc_factor(double x) {
                     -0x1.44e6292c9e1c4p-1, 0x1.a133a8600a5cep+0, -0x1.7a9db38f9e6e2p+0, 0x1.1ba03889de54fp-1);
 }
 
-// sin(x pi / 2) = x P(x^2), for |x| <= 5/8
+// sin(x pi / 2) = x + x P(x^2), for |x| <= 5/8
 OW_INLINE float sin_quarter(float x) {
-  return polynomial(x, -0x1.2897ccp-8f, 0x1.463962p-4f, -0x1.4abb2ep-1f, 0x1.921fb4p+0f);
+  return polynomial(x, -0x1.2ac366p-8f, 0x1.464cf8p-4f, -0x1.4abb86p-1f, 0x1.243f6ap-1f);
 }
 
 // cos(x pi / 2) = 1 + x^2 P(x^2), for |x| <= 5/8
 OW_INLINE float cos_quarter(float x) {
   return polynomial(x, 0x1.d59452p-11f, -0x1.55b3c2p-6f, 0x1.03c1bp-2f, -0x1.3bd3ccp+0f);
+}
+
+// tan(x pi / 2) = x P(x^2) / (1 - x^2), for |x| <= 5/8, as closely as a float
+// needs
+OW_INLINE double tan_quarter(double x) {
+  return polynomial(x, -0x1.719a1e5e9d028p-16, -0x1.6e3ff2d761187p-13, -0x1.af443f6fa69e9p-10, -0x1.1401e124604b4p-6,
+                    -0x1.1d8f9b958bf8ep-2, 0x1.921fb54447bfcp+0);
 }
 
 // asin(x) = x + x^3 P(x^2)
@@ -95,13 +103,14 @@ OW_INLINE double atan_tail(double x) {
                     0x1.c71c717fcfe6ep-4, -0x1.249249237f58bp-3, 0x1.99999999955b4p-3, -0x1.5555555555526p-2);
 }
 
-// 2/pi as a sum of two terms, for floats from 0, 2^51, 2^78 and 2^105 up. Each row leaves out the leading
-// bits whose product with such a float is a multiple of 4.
+// 2/pi as a sum of two terms, for floats from 0, 2^50, 2^76 and 2^102 up. Each
+// row leaves out the leading bits whose product with such a float is a multiple
+// of 4.
 constexpr double two_over_pi[4][2] = {
     {0x1.45f306dc9c883p-1, -0x1.6b01ec5417056p-55},
     {-0x1.1b1bbead603d9p-28, 0x1.5f47d4d377037p-82},
-    {-0x1.6b01ec5417056p-55, -0x1.6447e493ad4cep-109},
-    {0x1.5f47d4d377037p-82, -0x1.3ad4cd8778df8p-137},
+    {-0x1.5ac07b1505c16p-53, 0x1.a6ee06db14acdp-107},
+    {-0x1.505c1596447e5p-81, 0x1.b14acc9e21c82p-135},
 };
 
 }  // namespace ow::math

@@ -116,8 +116,11 @@ OW_MATH S erfc(S x) {
   // exp magnifies the rounding error of a^2, so that error is passed along.
   const S head = has_fma ? a : upper_half(a), square = head * head;
   const Power<S> gauss = split_exp(-square, has_fma ? mad(-a, a, square) : (head - a) * (head + a));
-  const S q = a / (a + 2), factor = mad(q, erfc_factor(q), S(1));
-  const S tail = gauss.scaled(mad(factor, gauss.rest, factor) / mad(S(2), a, S(1)));
+  const S q = a / (a + 2);
+  const double u = double(q) * erfc_factor(q), rest = gauss.rest, v = mad(u, rest, u + rest), twice = 2 * a;
+  // Both ways give (1 + v) / (1 + 2 a). The first rounds less where that is near 1.
+  const bool small = twice < 0.9;
+  const S tail = gauss.scaled(S((v + select(small, -twice, 1.0)) / (1 + twice) + select(small, 1.0, 0.0)));
   return select(x < 0, 2 - tail, tail);
 }
 

@@ -5,21 +5,22 @@
 
 namespace ow::math {
 
-// An angle as a whole number of quarter turns, and the sine and cosine of what is left.
+// An angle in quarter turns: a whole number, of which only the low two bits count, and a rest of at most 5/8.
 struct Angle {
-  uint32_t quarters;  // only the low two bits count
-  float sine, cosine;
+  uint32_t quarters;
+  double rest;
 
   OW_INLINE float sine_after(uint32_t more_quarters) const {
     const uint32_t n = quarters + more_quarters;
+    const float t = float(rest), z = t * t, sine = mad(t, sin_quarter(z), t), cosine = mad(z, cos_quarter(z), 1.0f);
     return from_bits(bits(blend(-(n & 1), cosine, sine)) ^ (n >> 1 << 31));
   }
 };
 
 OW_INLINE double two_over_pi_term(double a, int term) {
-  const double small = select(a < 0x1p51, two_over_pi[0][term], two_over_pi[1][term]);
-  const double large = select(a < 0x1p105, two_over_pi[2][term], two_over_pi[3][term]);
-  return select(a < 0x1p78, small, large);
+  const double small = select(a < 0x1p50, two_over_pi[0][term], two_over_pi[1][term]);
+  const double large = select(a < 0x1p102, two_over_pi[2][term], two_over_pi[3][term]);
+  return select(a < 0x1p76, small, large);
 }
 
 // Right for every float, however large: the product with the leading term, less its integer part, is exact.
@@ -28,8 +29,7 @@ OW_INLINE Angle reduce_angle(float angle) {
   const double shifted = mad(x, high, rounder<double>), whole = shifted - rounder<double>;
   const double head = upper_half(high);
   const double fraction = has_fma ? mad(x, high, -whole) : (x * head - whole) + x * (high - head);
-  const float t = float(mad(x, low, fraction)), z = t * t;
-  return {uint32_t(bits(shifted)), t * sin_quarter(z), mad(z, cos_quarter(z), 1.0f)};
+  return {uint32_t(bits(shifted)), mad(x, low, fraction)};
 }
 
 // Below this, sin(x) and tan(x) round to x.
@@ -40,7 +40,10 @@ OW_MATH float cos(float x) { return reduce_angle(x).sine_after(1); }
 
 OW_MATH float tan(float x) {
   const Angle angle = reduce_angle(x);
-  return select(abs(x) < tiny_angle, x, angle.sine_after(0) / angle.sine_after(1));
+  const double z = angle.rest * angle.rest;
+  const float above = float(angle.rest * tan_quarter(z)), below = float(1 - z);
+  const Mask<float> odd = -(angle.quarters & 1);
+  return select(abs(x) < tiny_angle, x, blend(odd, -below, above) / blend(odd, above, below));
 }
 
 // asin(a) for a <= 1/2, and acos(a) / 2 above that.
