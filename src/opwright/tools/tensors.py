@@ -36,8 +36,18 @@ def is_inexact(tensor: Tensor) -> bool:
     return tensor.is_floating_point() or tensor.is_complex()
 
 
-def dtype_name(dtype: torch.dtype) -> str:
-    return str(dtype).removeprefix("torch.")
+def same_bits(a: Tensor, b: Tensor) -> bool:
+    """Equality under which NaN equals itself."""
+    if a.shape != b.shape or a.dtype != b.dtype:
+        return False
+    a, b = (t.detach().resolve_conj().resolve_neg().clone(memory_format=torch.contiguous_format) for t in (a, b))
+    return not a.numel() or torch.equal(a.view(-1).view(torch.uint8), b.view(-1).view(torch.uint8))
+
+
+def first_line(error: BaseException) -> str:
+    """An exception in one line of bounded length."""
+    line = next((line.strip() for line in str(error).splitlines() if line.strip()), "")
+    return f"{type(error).__name__}: {line[:197] + '...' if len(line) > 200 else line}".removesuffix(": ")
 
 
 @contextmanager

@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.utils.benchmark import Measurement, Timer
 
 from opwright.errors import Error
-from opwright.tools.tensors import tensors_in, using_threads
+from opwright.tools.tensors import is_inexact, map_tensors, tensors_in, using_threads
 
 Thunk = Callable[[], Any]
 
@@ -64,17 +64,23 @@ def compare(
     return {name: Timing(whole.median, whole.iqr, tuple(whole.times)) for name, whole in merged.items()}
 
 
-def forward_backward(function: Callable[..., Any], *args: Any) -> Callable[[], tuple[Tensor | None, ...]]:
+def forward_backward(
+    function: Callable[..., Any], *args: Any, **kwargs: Any
+) -> Callable[[], tuple[Tensor | None, ...]]:
     """One training step: it returns the results, then the gradient of each floating-point tensor argument.
 
-    The incoming gradients are made once, dense and the same for every rival, so that only `function` is timed.
+    If some arguments require grad, only those get one. The incoming gradients are made once, dense and the same for
+    every rival, so that only `function` is timed.
     """
-    args = tuple(a.detach().requires_grad_() if isinstance(a, Tensor) and a.is_floating_point() else a for a in args)
-    leaves = [a for a in args if isinstance(a, Tensor) and a.requires_grad]
+    marked = any(t.requires_grad for t in tensors_in((args, kwargs)))
+    args, kwargs = map_tensors(
+        lambda t: t.detach().requires_grad_(t.requires_grad if marked else is_inexact(t)), (args, kwargs)
+    )
+    leaves = [t for t in tensors_in((args, kwargs)) if t.requires_grad]
     incoming: list[Tensor] = []
 
     def step() -> tuple[Tensor | None, ...]:
-        result = function(*args)
+        result = function(*args, **kwargs)
         results = [result] if isinstance(result, Tensor) else [r for r in tensors_in(result) if r.requires_grad]
         if not incoming:
             generator = torch.Generator().manual_seed(0)

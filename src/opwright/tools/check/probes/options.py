@@ -1,0 +1,45 @@
+"""The other values of each bool, Literal and optional tensor, when the example was made from the declaration."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+from opwright.declare.spec import Parameter
+from opwright.tools import samples
+from opwright.tools.check.probes import example, gradients
+from opwright.tools.check.session import Session
+from opwright.tools.check.subject import Subject
+
+
+def probe(session: Session) -> None:
+    subject, spec = session.subject, session.subject.spec
+    if spec is None or not subject.from_declaration:
+        session.row.untried.append("other values of the arguments that are not tensors")
+        return
+    given = samples.name_arguments(spec, subject.args, subject.kwargs)
+    changes = [(p.name, value) for p in spec.parameters for value in _others(p, given[p.name])]
+    if not changes:
+        session.row.untried.append("it has no bool, Literal or optional parameter")
+    for name, value in changes:
+        scalars = {p.name: given[p.name] for p in spec.parameters if p.kind != "tensor"} | {name: value}
+        args, kwargs = samples.example_for(subject.function, session.options.seed, scalars, subject.reference)
+        other = Subject(subject.function, args, kwargs, subject.reference, origins=subject.known_origins)
+        other.example = other.example.named(f"the example with {name}={value!r}")
+        inner = Session(other, session.options, session.ambient, session.progress)
+        inner.report, inner.has_reference = session.report, session.has_reference
+        if not inner.accepts(other.example):
+            session.row.unsupported.append(f"{name}={value!r}")
+            continue
+        example.probe(inner)
+        if not inner.blocked and session.wrt and session.gradients_hold:
+            gradients.probe(inner)
+    session.row.remarks.clear()
+
+
+def _others(parameter: Parameter, value: Any) -> Iterator[Any]:
+    if parameter.optional and value is not None:
+        yield None
+    elif parameter.kind == "bool":
+        yield not value
+    yield from (choice for choice in parameter.choices if choice != value)
