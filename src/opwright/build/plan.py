@@ -167,6 +167,8 @@ def split_paths(flags: Sequence[str]) -> tuple[list[str], dict[str, list[str]]]:
 
 
 def _link_flags(recipe: Recipe, options: Options, toolkit: Toolkit | None) -> tuple[str, ...]:
+    if recipe.relocatable:
+        return ("-r", "-nostdlib", *recipe.options.ldflags)
     flags = [flag for flag in options.cflags if flag.startswith(_ALSO_FOR_LINK)]
     if not recipe.executable:
         flags.append("-shared")

@@ -56,6 +56,7 @@ class Recipe:
     extension: bool = False  # a classic extension: symbols stay visible, and may be left for the loader to find
     links_cuda: bool = False  # uses the CUDA toolkit's headers and libraries, even if no unit is CUDA
     executable: bool = False  # a program, not a library
+    relocatable: bool = False  # one object file for a later link; of the linker's settings only ldflags apply
 
 
 @dataclass(frozen=True)

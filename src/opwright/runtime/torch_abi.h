@@ -49,6 +49,7 @@ int32_t aoti_torch__reinterpret_tensor(AtenTensorOpaque*, int64_t, const int64_t
                                        AtenTensorOpaque**);
 int32_t aoti_torch_aten_full(const int64_t*, int64_t, double, int32_t*, int32_t*, int32_t*, int32_t, int32_t*,
                              AtenTensorOpaque**);
+int32_t aoti_torch_new_tensor_handle(AtenTensorOpaque*, AtenTensorOpaque**);
 int32_t aoti_torch_new_uninitialized_tensor(AtenTensorOpaque**);
 int32_t aoti_torch_delete_tensor_object(AtenTensorOpaque*);
 int32_t aoti_torch_copy_(AtenTensorOpaque*, AtenTensorOpaque*, int32_t);
@@ -60,6 +61,7 @@ int32_t torch_list_size(StableListOpaque*, size_t*);
 int32_t torch_list_get_item(StableListOpaque*, size_t, uint64_t*);
 int32_t torch_delete_list(StableListOpaque*);
 int32_t torch_string_c_str(StringOpaque*, const char**);
+int32_t torch_string_length(StringOpaque*, size_t*);
 int32_t torch_delete_string(StringOpaque*);
 
 int32_t torch_parallel_for(int64_t, int64_t, int64_t, void (*)(int64_t, int64_t, void*), void*);
@@ -68,6 +70,8 @@ int32_t aoti_torch_delete_device_guard(DeviceGuardOpaque*);
 
 int32_t torch_call_dispatcher(const char*, const char*, uint64_t*, uint64_t);
 int32_t aoti_torch_library_init_impl(const char*, const char*, const char*, uint32_t, TorchLibraryOpaque**);
+int32_t aoti_torch_library_init_fragment(const char*, const char*, uint32_t, TorchLibraryOpaque**);
+int32_t aoti_torch_library_def(TorchLibraryOpaque*, const char*);
 int32_t torch_library_impl(TorchLibraryOpaque*, const char*, void (*)(uint64_t*, uint64_t, uint64_t), uint64_t);
 }
 #pragma GCC visibility pop

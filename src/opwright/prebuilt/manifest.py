@@ -1,0 +1,100 @@
+"""The list of the libraries that were built for one `Library`, which lies with them beside the declaring file.
+
+Every later release must open format 1. That fixes the JSON below, `declaration.digest`, the functions of
+runtime/exports.cpp, `opwright_open_<name>`, the raw schema, the keys and parameters of derivatives, and the words by
+which a runtime says that it has no code for a call. Nothing else is shared: a wheel brings its own runtime.
+"""
+
+from __future__ import annotations
+
+import json
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from opwright import __version__
+from opwright.errors import LoadError
+
+FORMAT = 1
+NAME = "manifest.json"
+
+
+class Binary(NamedTuple):
+    """One shared library. The manifest has no digest of it, since auditwheel and strip rewrite it."""
+
+    file: str
+    isa: str
+    target: str = "cpu"
+    keys: tuple[str, ...] = ()  # of a module: the operator and the derivatives that it holds, for every dtype
+
+
+class Shipped(NamedTuple):
+    """One operator."""
+
+    declaration: str  # a digest
+    files: dict[str, str]  # the digests of its sources and headers, by their paths from the declaring folder
+    modules: tuple[Binary, ...]
+
+
+class Manifest(NamedTuple):
+    runtimes: tuple[Binary, ...]
+    operators: dict[str, Shipped]
+
+
+def folder_name(library: str) -> str:
+    return f"_opwright_{library}"
+
+
+def write(folder: Path, manifest: Manifest) -> None:
+    operators = {
+        name: {**shipped._asdict(), "modules": [module._asdict() for module in shipped.modules]}
+        for name, shipped in manifest.operators.items()
+    }
+    runtimes = [{"file": runtime.file, "isa": runtime.isa} for runtime in manifest.runtimes]
+    data = {"format": FORMAT, "opwright": __version__, "runtimes": runtimes, "operators": operators}
+    (folder / NAME).write_text(json.dumps(data, indent=1) + "\n", "ascii")
+
+
+def read(folder: Path) -> Manifest:
+    path = folder / NAME
+    try:
+        data = json.loads(path.read_bytes())
+        if _typed(data["format"], int) > FORMAT:
+            raise LoadError(
+                f"{path} has format {data['format']}, from opwright {data.get('opwright')}, and opwright "
+                f"{__version__} reads formats up to {FORMAT}. Upgrade opwright."
+            )
+        if data["format"] < 1:
+            raise ValueError(f"there is no format {data['format']}")
+        operators = {name: _shipped(item) for name, item in _typed(data["operators"], dict).items()}
+        return Manifest(_binaries(data["runtimes"]), operators)
+    except KeyError as error:
+        raise damaged(path, f"it lacks {error}") from None
+    except (OSError, ValueError, TypeError, RecursionError) as error:
+        raise damaged(path, error) from None
+
+
+def damaged(path: Path, reason: object) -> LoadError:
+    return LoadError(f"{path} is damaged: {reason}. Reinstall the package that it belongs to.")
+
+
+def _shipped(data: Any) -> Shipped:
+    files = {path: _typed(digest, str) for path, digest in _typed(data["files"], dict).items()}
+    return Shipped(_typed(data["declaration"], str), files, _binaries(data["modules"]))
+
+
+def _binaries(items: Any) -> tuple[Binary, ...]:
+    binaries = []
+    for item in _typed(items, list):
+        if "/" in _typed(item["file"], str):
+            raise ValueError(f"{item['file']} lies in another folder")
+        keys = tuple(_typed(key, str) for key in _typed(item.get("keys", []), list))
+        binaries.append(Binary(item["file"], _typed(item["isa"], str), _typed(item.get("target", "cpu"), str), keys))
+    if not binaries:
+        raise ValueError("a list of libraries is empty")
+    return tuple(binaries)
+
+
+def _typed(value: Any, kind: type) -> Any:
+    if type(value) is not kind:
+        raise TypeError(f"{value!r:.40} is no {kind.__name__}")
+    return value

@@ -1,0 +1,1 @@
+"""Shipping operators: new projects, wheels, and shared libraries that need no Python."""

@@ -1,0 +1,95 @@
+"""Recipes for code that runs on other machines: which processors and GPUs it is built for."""
+
+from __future__ import annotations
+
+import dataclasses
+import os
+import platform
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import torch
+
+from opwright.build import builder, cuda_archs, toolchain
+from opwright.build.recipe import Artifact, Recipe
+from opwright.codegen.text import Target
+from opwright.declare.spec import Spec
+from opwright.errors import BuildError
+from opwright.operator import Operator
+from opwright.sources import runtime_recipe
+from opwright.tools.packaging.settings import ISAS
+
+_RAISES_BASELINE = re.compile(
+    r"-m(arch|cpu)=(?!(x86-64|armv8-a|generic)$).*|-m(avx|amx|fma|f16c|bmi|lzcnt|movbe|popcnt|s?sse[34]).*"
+)
+
+
+class Targets(NamedTuple):
+    levels: tuple[str, ...]  # instruction sets, lowest first
+    cuda_archs: tuple[str, ...]  # empty for no CUDA
+
+    @property
+    def scalar_levels(self) -> tuple[str, ...]:
+        """For the runtime, kernels and second derivatives, which gain too little from AVX-512 to pay for a copy."""
+        return tuple(level for level in self.levels if level != "avx512")
+
+
+class Variant(NamedTuple):
+    """One module of an operator."""
+
+    operator: Operator
+    specs: tuple[Spec, ...]
+    target: Target
+    level: str
+    cuda_archs: tuple[str, ...]
+
+    def recipe(self, locate: bool = False) -> Recipe:
+        sources = dataclasses.replace(self.operator._builder.sources, debug=False)
+        dtypes = (torch.float32, torch.float64) if self.specs[0].body else ()
+        recipe = sources.recipe(self.specs, self.target, dtypes, level=self.level, locate=locate)
+        label = f"{recipe.label} for {self.level if self.target == 'cpu' else 'CUDA'}"
+        return dataclasses.replace(recipe, label=label, portable=True, cuda_archs=self.cuda_archs or None)
+
+
+def targets(operators: Sequence[Operator], isa: str, cuda: bool | Sequence[str] | None) -> Targets:
+    for each in operators:
+        for flag in (*toolchain.host_compiler().command, *each._builder.sources.options.cflags):
+            if _RAISES_BASELINE.fullmatch(flag):
+                raise BuildError(
+                    f"{each.name}: with {flag}, its code would crash on other processors. Remove the flag: "
+                    "a copy is built for each instruction set, and the right one is chosen at load."
+                )
+    levels = ISAS[: ISAS.index(isa) + 1] if platform.machine() == "x86_64" else ISAS[:1]
+    if cuda is False or (cuda is None and not any(each._spec.cuda for each in operators)):
+        return Targets(levels, ())
+    # The GPUs of this machine say nothing about those of the user.
+    listed = [os.environ.get("TORCH_CUDA_ARCH_LIST", "")] if cuda is None or cuda is True else cuda
+    *older, newest = cuda_archs.parse(listed) or cuda_archs.parse(cuda_archs.DEFAULT)
+    return Targets(levels, tuple(map(str, [*older, newest._replace(ptx=True)])))
+
+
+def variants(operator: Operator, specs: Sequence[Spec], chosen: Targets) -> list[Variant]:
+    """`specs` are the operator and the derivatives to ship."""
+    spec, found = specs[0], []
+    for level in chosen.levels if spec.body else chosen.scalar_levels if spec.cpu else ():
+        held = [each for each in specs if len(each.path) < 2 or level in chosen.scalar_levels]
+        found.append(Variant(operator, tuple(held), "cpu", level, ()))
+    if chosen.cuda_archs and (spec.body or spec.cuda):
+        found.append(Variant(operator, tuple(specs), "cuda", ISAS[0], chosen.cuda_archs))
+    return found
+
+
+def runtime(level: str, entry: Path | None = None) -> Recipe:
+    recipe = runtime_recipe(level, entry) if entry else runtime_recipe(level)
+    return dataclasses.replace(recipe, label=f"{recipe.label} for {level}", portable=True)
+
+
+def build(recipe: Recipe, variant: Variant | None = None) -> Artifact:
+    try:
+        return builder.build(recipe)
+    except BuildError:
+        if variant and (located := variant.recipe(locate=True)) != variant.recipe():
+            builder.build(located)  # fails too, and this time names the Python file and line
+        raise

@@ -1,0 +1,73 @@
+"""The hook's child process. It imports a project, and lays out under `wheel/` the files that its wheel gains."""
+
+from __future__ import annotations
+
+import collections
+import importlib
+import json
+import re
+import sys
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+from opwright import operator
+from opwright.errors import BuildError, Error
+from opwright.operator import Operator
+from opwright.prebuilt import manifest
+from opwright.tools.packaging import bundle, portable
+from opwright.tools.packaging.settings import TABLE, Settings
+
+_DECLARES = re.compile(rb"^[^#\n]*\w\.(elementwise|kernel)\(", re.MULTILINE)
+
+
+def stage(root: Path, files: Mapping[Path, Path], settings: Settings, destination: Path) -> None:
+    """`files` gives each file of the project its place in the wheel."""
+    python = {path: place for path, place in files.items() if place.suffix == ".py"}
+    sys.path[:0] = sorted({str(folder) for folder in _import_roots(python)})
+    for module in settings.modules or sorted(set(_declaring_modules(python))):
+        importlib.import_module(module)
+
+    places = {path.resolve(): place for path, place in python.items()}
+    bundles: dict[Path, list[Operator]] = collections.defaultdict(list)
+    for each in operator._operators.values():
+        if each._spec.form != "wrap" and (place := places.get(each._file.resolve())):
+            bundles[place.parent / manifest.folder_name(each._spec.library)].append(each)
+    if not bundles:
+        raise BuildError(
+            "no elementwise operator or kernel was declared by the files of this wheel. "
+            f'Name the modules that declare them in {TABLE}: modules = ["package.ops"].'
+        )
+    targets = portable.targets([each for group in bundles.values() for each in group], settings.isa, settings.cuda)
+    for folder, operators in bundles.items():
+        bundle.write(operators, targets, root, destination / folder)
+
+
+def _import_roots(python: Mapping[Path, Path]) -> Iterator[Path]:
+    for path, place in python.items():
+        if path.parts[-len(place.parts) :] == place.parts:
+            yield path.parents[len(place.parts) - 1]
+
+
+def _declaring_modules(python: Mapping[Path, Path]) -> Iterator[str]:
+    """The top-level packages, and the modules with declarations that those might import only later."""
+    for path, place in python.items():
+        parts = place.parent.parts if place.stem == "__init__" else place.with_suffix("").parts
+        if parts and parts[-1] != "__main__" and all(part.isidentifier() for part in parts):
+            is_package = place.stem == "__init__" and len(parts) == 1
+            if is_package or _DECLARES.search(path.read_bytes()):
+                yield ".".join(parts)
+
+
+def main(scratch: Path) -> int:
+    request = json.loads((scratch / "request.json").read_text())
+    files = {Path(path): Path(place) for path, place in request["files"].items()}
+    try:
+        stage(Path(request["root"]), files, Settings(**request["settings"]), scratch / "wheel")
+    except Error as error:
+        (scratch / "error.txt").write_text(str(error), "utf-8", "backslashreplace")
+        return 1
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main(Path(sys.argv[1])))
