@@ -31,7 +31,7 @@ def gelu(x: Tensor) -> Tensor:
 
 @lib.elementwise("return gate * sigmoid(gate) * value;")
 def swiglu(gate: Tensor, value: Tensor) -> Tensor:
-    return F.silu(gate) * value
+    return gate * torch.sigmoid(gate) * value
 
 
 @lib.elementwise("""

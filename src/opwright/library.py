@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import dataclasses
+import itertools
 import os
 import re
 import sys
+import traceback
 import types
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
@@ -22,6 +24,7 @@ from opwright.declare.spec import Spec, Text
 from opwright.errors import DeclarationError
 from opwright.loader import Builder
 from opwright.operator import Operator
+from opwright.prebuilt.loader import Bundle
 from opwright.sources import SUFFIXES, Sources, debugging
 
 PathLike = str | os.PathLike[str]
@@ -59,6 +62,7 @@ class Library:
         self._operators: dict[str, Operator] = {}
         caller = sys._getframe(1)
         self._file = Path(caller.f_globals.get("__file__") or "<interactive>").absolute()
+        self._bundle = Bundle.find(self._file.parent, name)
         options = Options(
             self._words("packages", packages),
             self._paths("include_dirs", include_dirs),
@@ -137,7 +141,9 @@ class Library:
         def decorate(function: Callable[..., Any]) -> Operator:
             spec = complete(signature.read(self.name, form, function, sys._getframe(1).f_locals))
             builder = Builder(dataclasses.replace(self._sources, debug=debugging()), spec)
-            declared = self._operators[spec.name] = operator.declare(spec, function, builder, builder)
+            loader = self._bundle.loader(builder) if self._bundle else builder
+            declared = self._operators[spec.name] = operator.declare(spec, function, builder, loader)
+            declared._file = self._file
             return declared
 
         return decorate
@@ -147,11 +153,12 @@ class Library:
             raise DeclarationError(
                 f'{self.name}: {role} must be a string of C++, such as "return x * x;"; got {text!r}.'
             )
-        return Text(text, caller.f_code.co_filename, caller.f_lineno)
+        places = [(frame.f_code.co_filename, line) for frame, line in itertools.islice(traceback.walk_stack(caller), 4)]
+        return Text(text, *places[0], tuple(places[1:]))
 
     def _words(self, role: str, values: Iterable[PathLike]) -> tuple[str, ...]:
         try:
-            return tuple(map(os.fspath, [values] if isinstance(values, str | os.PathLike) else values))
+            return tuple(os.fspath(value) for value in ([values] if isinstance(values, str | os.PathLike) else values))
         except TypeError:
             raise DeclarationError(f"{self.name}: {role} must be a list of strings; got {values!r}.") from None
 
@@ -163,7 +170,7 @@ class Library:
         for path in paths:
             if path.suffix not in SUFFIXES:
                 raise DeclarationError(f"{self.name}: {path} is no source file; those end in {' '.join(SUFFIXES)}.")
-            if not path.is_file():
+            if not self._bundle and not path.is_file():  # a wheel may leave out its sources
                 raise DeclarationError(
                     f"{self.name}: there is no file {path}. Relative paths start at {self._file.parent}."
                 )

@@ -5,6 +5,7 @@ from __future__ import annotations
 import importlib
 import inspect
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, TypeVar, overload
 
 import torch
@@ -37,6 +38,7 @@ class Operator:
     _spec: Spec
     _builder: Builder
     _loader: Loader
+    _file: Path  # that made its Library
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         raise TypeError("An Operator is made by a decorator of Library.")  # each has a subclass with its own signature
@@ -50,7 +52,7 @@ class Operator:
     def backward(self, function: Function, /) -> Function: ...
 
     @overload
-    def backward(self, *, opaque: bool = False) -> Callable[[Function], Function]: ...
+    def backward(self, /, *, opaque: bool = False) -> Callable[[Function], Function]: ...
 
     def backward(self, function: Any = None, /, *, opaque: bool = False) -> Any:
         """Decorates the function that gives the gradients. It asks by name for what it needs.

@@ -6,6 +6,7 @@ import dataclasses
 import functools
 import linecache
 import os
+import re
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -26,19 +27,16 @@ SUFFIXES = (*HEADERS, *CPP, *CUDA, ".c")
 
 _RUNTIME = Path(__file__).parent / "runtime"
 # Two units of about equal cost, since each pays for the same standard headers.
-_RUNTIME_UNITS = {
-    "calls.cpp": ("call", "error", "kernel", "overlap", "shapes", "tensor"),
-    "loops.cpp": ("elementwise", "transfer", "walk"),
-}
+_RUNTIME_UNITS = (("call", "error", "kernel", "overlap", "shapes", "tensor"), ("elementwise", "transfer", "walk"))
 _KERNEL_CFLAGS = ("-O3", "-fopenmp-simd", "-fno-math-errno", "-fno-trapping-math")
 _DEBUG_CFLAGS = ("-g", "-O0", "-DOW_DEBUG")
 
 
 def runtime_recipe(level: str | None = None, entry: str | Path = _RUNTIME / "exports.cpp") -> Recipe:
     """The runtime for one instruction set. `entry` is the code that exposes it."""
-    calls, loops = ([_RUNTIME / f"{stem}.cpp" for stem in stems] for stems in _RUNTIME_UNITS.values())
+    calls, loops = ([_RUNTIME / f"{stem}.cpp" for stem in stems] for stems in _RUNTIME_UNITS)
     banner = "// opwright's runtime\n"
-    units = tuple(map(Unit, _RUNTIME_UNITS, [(banner, *calls), (banner, *loops, entry)]))
+    units = (Unit("calls.cpp", (banner, *calls)), Unit("loops.cpp", (banner, *loops, entry)))
     options = Options(
         include_dirs=(_RUNTIME,), cflags=("-O2", "-fopenmp-simd", "-fno-trapping-math"), libraries=("dl",)
     )
@@ -85,7 +83,7 @@ class Sources:
         files.sort(key=lambda path: path.suffix not in (*HEADERS, ".cuh"))
         code = place(self.cuda_code if on_device else self.code)
         options = dataclasses.replace(self.options, cflags=(*flags, "-Werror=return-type", *self.options.cflags))
-        parts = (head, *files, *[located(code)] * bool(code.text), glue)
+        parts: tuple[str | Path, ...] = (head, *files, *[located(code)] * bool(code.text), glue)
         if target == "cpu":
             units = [Unit(f"{spec.name}.cpp", parts)]
         elif target == "cuda":
@@ -101,18 +99,17 @@ def _forget(text: Text) -> Text:
 
 
 def _find(text: Text) -> Text:
-    """Moves `line` from the call that was handed the text to where the text itself starts."""
-    linecache.checkcache(text.file)
-    source = "".join(linecache.getlines(text.file))
+    """Moves the position from the call that was handed the text to where the text itself starts."""
     lines = text.text.split("\n")
     skipped = next((i for i, line in enumerate(lines) if line.strip()), 0)
     # The whole text is not there to find if it has escapes or was formatted.
     for wanted, offset in ((text.text, 0), (lines[skipped].strip(), skipped)):
-        starts, position = [], -1
-        while wanted and (position := source.find(wanted, position + 1)) >= 0:
-            starts.append(source.count("\n", 0, position) + 1 - offset)
-        if starts:
-            return text._replace(line=max(1, min(starts, key=functools.partial(_distance, text.line))))
+        for file, call in ((text.file, text.line), *text.callers):
+            linecache.checkcache(file)
+            source = "".join(linecache.getlines(file))
+            found = re.finditer(re.escape(wanted), source) if wanted else ()
+            if starts := [source.count("\n", 0, match.start()) + 1 - offset for match in found]:
+                return Text(text.text, file, max(1, min(starts, key=functools.partial(_distance, call))))
     return text
 
 

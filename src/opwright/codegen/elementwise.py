@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import torch
 
@@ -20,8 +21,8 @@ def includes(target: Target) -> str:
 
 
 def glue(specs: Sequence[Spec], dtypes: Sequence[torch.dtype], target: Target) -> str:
-    """`specs` are an operator and its derivatives; `dtypes` are the compute types to build them for."""
-    spec = specs[0]
+    """`specs` are an operator or its derivatives; `dtypes` are the compute types to build them for."""
+    spec = replace(specs[0].origin or specs[0], body=specs[0].body)
     namespace = f"ow::user::op_{spec.name}"
     entries = [_entry(each, dtype, target) for each in specs for dtype in dtypes]
     function = f"namespace {namespace} {{\n\n{_function(spec)}\n}}  // namespace {namespace}\n"
@@ -39,6 +40,9 @@ def _function(spec: Spec) -> str:
         tensors += parameter.kind == "tensor"
     result = f"ow::Results<T, {len(spec.results)}>" if spec.returns_tuple else "T"
     scalars = " scalars" if tensors < len(spec.parameters) else ""
+    kinds = [parameter.kind for parameter in spec.parameters if parameter.kind != "tensor"]
+    mask = sum(1 << i for i, kind in enumerate(kinds) if kind == "int")
+    integers = f"\n  static constexpr uint64_t integers = {mask:#b};  // which scalars are ints" * bool(mask)
     # The closing brace is inside the marked text, since a missing return is reported there.
     body = spec.body._replace(text=f"{spec.body.text.rstrip(' ')}{_line_end(spec.body.text)}}}")
     return f"""\
@@ -48,7 +52,7 @@ OW_INLINE {result} body_of_{spec.name}({", ".join(parameters)}) {{
 
 // T is a number, or a number with derivatives.
 struct Function {{
-  static constexpr int inputs = {tensors}, outputs = {len(spec.results)};
+  static constexpr int inputs = {tensors}, outputs = {len(spec.results)};{integers}
 
   template <class T>
   static OW_INLINE void apply(const T* in, T* out, const ow::abi::Scalar*{scalars}, uint64_t) {{

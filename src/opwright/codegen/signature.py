@@ -44,7 +44,7 @@ OW_EXPORT void {open_symbol(spec)}(const ow::abi::Host* host, ow::abi::List<ow::
 def _tables(spec: Spec) -> str:
     """Defines the constant that `signature_name` names."""
     prefix = "".join(f"{step}_" for step in spec.path)
-    symbols = shapes.symbols([item.shape for item in spec.parameters + spec.outputs if item.shape])
+    symbols = spec.symbols
     text = []
 
     def define(declaration: str, name: str, items: list[str]) -> str:

@@ -71,7 +71,8 @@ class Binding:
                 self.sizes.setdefault(axis.bounded, size)
 
     def _message(self, tensor: Parameter, problem: str) -> str:
-        bound = ", ".join(f"{name}={size}" for name, size in self.sizes.items() if not is_anonymous(name))
+        names = [name for name in self.spec.symbols if name in self.sizes and not is_anonymous(name)]
+        bound = ", ".join(f"{name}={self.sizes[name]}" for name in names)
         context = f" with {bound}" if bound else ""
         return f"{self.spec.qualified_name}: {tensor.name} must have shape {tensor.shape}{context}{problem}."
 

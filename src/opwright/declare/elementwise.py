@@ -63,4 +63,5 @@ def derivative(spec: Spec, step: str) -> Spec:
         *(Parameter(name, optional=True) for name in seeds),
         Parameter("_ow_needs", "int"),
     )
-    return replace(spec, parameters=parameters, results=results, reference=None, path=(*spec.path, step))
+    path, origin = (*spec.path, step), spec.origin or spec
+    return replace(spec, parameters=parameters, results=results, reference=None, path=path, origin=origin)

@@ -13,7 +13,8 @@ from opwright.declare.shapes import Shape
 from opwright.declare.signature import blame, check_name, read_output
 from opwright.declare.spec import DTYPES, FLOATS, Parameter, Spec, acc, dtype_name
 
-MAX_ARGUMENTS = 60
+MAX_ARGUMENTS = 60  # within runtime::max_arguments
+MAX_SYMBOLS = 256  # Binding::max_symbols
 
 
 def complete(
@@ -48,8 +49,8 @@ def complete(
     with blame(name):
         if not spec.results and not spec.mutated:
             raise ValueError("it returns nothing and mutates nothing; declare a result or mutates_args")
-        if len(parameters) + len(spec.outputs) > MAX_ARGUMENTS:
-            raise ValueError(f"an operator has at most {MAX_ARGUMENTS} parameters, results and saves")
+        if len(parameters) + len(spec.outputs) > MAX_ARGUMENTS or len(spec.symbols) > MAX_SYMBOLS:
+            raise ValueError(f"an operator has at most {MAX_ARGUMENTS} parameters and results, and {MAX_SYMBOLS} sizes")
         if dtypes is not None and not spec.generic:
             raise ValueError("dtypes= lists what T may be, but every tensor names its own dtype")
         return _plan(spec)

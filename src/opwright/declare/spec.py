@@ -11,7 +11,7 @@ from typing import Any, Literal, NamedTuple
 
 import torch
 
-from opwright.declare.shapes import Shape, Step
+from opwright.declare.shapes import Shape, Step, symbols
 
 FLOATS = (torch.float32, torch.float64, torch.float16, torch.bfloat16)
 INTEGERS = (torch.int8, torch.int16, torch.int32, torch.int64, torch.uint8, torch.uint16, torch.uint32, torch.uint64)
@@ -44,6 +44,7 @@ class Text(NamedTuple):
     text: str
     file: str = ""
     line: int = 1
+    callers: tuple[tuple[str, int], ...] = ()  # files and lines further out, in case it was passed along
 
 
 class Parameter(NamedTuple):
@@ -80,6 +81,7 @@ class Spec:
     # Elementwise operators
     body: Text | None = None
     path: tuple[str, ...] = ()  # which derivative of the body, as steps "vjp" and "jvp"
+    origin: Spec | None = None  # of a derivative, the operator itself
     # Kernels and wrapped functions
     saves: tuple[Parameter, ...] = ()
     dtypes: tuple[torch.dtype, ...] = FLOATS
@@ -119,6 +121,11 @@ class Spec:
             return any(dtype.is_floating_point or dtype.is_complex for dtype in dtypes)
 
         return tuple(i for i in self.tensors if floats(self.parameters[i]))
+
+    @cached_property
+    def symbols(self) -> tuple[str, ...]:
+        """The names of all dimensions and groups."""
+        return symbols([item.shape for item in self.parameters + self.outputs if item.shape])
 
     @property
     def batch_group(self) -> str | None:

@@ -106,7 +106,6 @@ class Authored:
         if not self.transparent:
             raise NotImplementedError("torch cannot differentiate it")
         outputs = as_tuple(self.operation.op(*primals))
-        keep_graph = torch.is_grad_enabled()
         token = must_differentiate.set(True)
         try:
             with torch.enable_grad():
@@ -121,7 +120,8 @@ class Authored:
         if not pairs:
             return [torch.zeros_like(seed) if seed.requires_grad else None for seed in seeds]
         # torch.func's outer levels need the graph whatever the mode is here.
-        create = keep_graph or private.transforms_active()
+        inputs = [value for value in (*primals, *tangents) if isinstance(value, Tensor)]
+        create = private.transforms_active() or (torch.is_grad_enabled() and any(t.requires_grad for t in inputs))
         pushed = iter(
             torch.autograd.grad(
                 [g for g, _ in pairs], moving, [t for _, t in pairs], create_graph=create, materialize_grads=True

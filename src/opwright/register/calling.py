@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any
 import torch
 
 from opwright.declare.spec import REQUIRED, Spec
-from opwright.register import checks, modes, private
+from opwright.register import checks, modes, private, sharding
 from opwright.register.native import Native
 
 if TYPE_CHECKING:
@@ -76,7 +76,8 @@ def caller(operation: Operation, op: Any = None) -> Callable[..., Any]:
     # torch would turn a tensor into a number, and drop its gradient.
     refusals = "".join(
         f"\n        if _ow_isinstance({scalar.name}, _ow_tensor):\n            raise _ow_error("
-        f"'{spec.qualified_name}: {scalar.name} must be a number; got a Tensor. Declare it as Tensor, or pass .item().')"
+        f"'{spec.qualified_name}: {scalar.name} must be a number; got a Tensor. "
+        "Declare it as Tensor, or pass .item().')"
         for scalar in scalars
     )
     source = f"""\
@@ -94,6 +95,8 @@ def {spec.name}({_declared(spec) if op else args}):
     def dispatch(*values: Any) -> Any:
         if any(isinstance(value, torch.Tensor) for i, value in enumerate(values) if i not in spec.tensors):
             checks.check_types(spec, values)
+        if op and sharding.is_sharded(values):  # the Autograd kernel does this too, but inference mode skips that
+            return sharding.run_sharded(spec, op, values)
         try:
             return (op or operation.op)(*values)
         except RuntimeError as caught:

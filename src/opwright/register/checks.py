@@ -42,7 +42,8 @@ def common_device(spec: Spec, args: Sequence[Any]) -> torch.device:
 
 def _refuse_dtype(spec: Spec, i: int, expected: str, got: torch.dtype) -> RuntimeError:
     return RuntimeError(
-        f"{spec.qualified_name}: {spec.parameters[i].name} must {expected}; got {dtype_name(got)}. Convert it with .to()."
+        f"{spec.qualified_name}: {spec.parameters[i].name} must {expected}; got {dtype_name(got)}. "
+        "Convert it with .to()."
     )
 
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 
-from opwright.register import autocast, caches, private, schema
+from opwright.register import autocast, caches, private, schema, sharding
 from opwright.register.schema import as_tuple, from_tuple
 
 if TYPE_CHECKING:
@@ -44,6 +44,8 @@ def register(
     @private.untraced
     def autograd(keys: Any, *args: Any) -> Any:
         operation, args = current(), complete(args)
+        if bind and sharding.is_sharded(args):
+            return sharding.run_sharded(operation.spec, op, args)
         outputs = operation.autograd(keys, args)
         return private.redispatch_below_autograd(op, keys, args) if outputs is NotImplemented else shown(outputs)
 

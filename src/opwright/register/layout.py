@@ -33,8 +33,8 @@ def broadcast_shape(spec: Spec, args: Sequence[Any]) -> list[Any]:
                 require(
                     size == shape[axis],
                     lambda i=i, j=owners[axis]: (  # type: ignore[misc]
-                        f"{spec.qualified_name}: {spec.parameters[i].name} has shape {tuple(args[i].shape)}, which does "
-                        f"not broadcast with the shape {tuple(args[j].shape)} of {spec.parameters[j].name}."
+                        f"{spec.qualified_name}: {spec.parameters[i].name} has shape {tuple(args[i].shape)}, "
+                        f"which does not broadcast with the shape {tuple(args[j].shape)} of {spec.parameters[j].name}."
                     ),
                 )
     return shape

@@ -24,7 +24,7 @@ os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_i
 
 
 class Module(NamedTuple):
-    runtime: ctypes.CDLL  # the same for all modules of one operator
+    runtime: ctypes.CDLL  # the one that was built with the module
     open: Any  # the module's abi::Open function
     key: str  # selects among its entries
 
@@ -46,6 +46,7 @@ class Native:
         self.op: Callable[..., Any] = self._nothing_loaded
         self.handle = -1
         self._runtime: ctypes.CDLL | None = None
+        self._twin: Native | None = None
 
     def __call__(self, *args: Any) -> Any:
         try:
@@ -66,18 +67,26 @@ class Native:
             return run_reference(spec, device, args)
         if _NOT_BUILT not in str(error):
             raise error
-        self.load(target, accumulator(checks.promoted_dtype(spec, args)) if spec.form == "elementwise" else None)
-        return self._call(args)
+        dtype = accumulator(checks.promoted_dtype(spec, args)) if spec.form == "elementwise" else None
+        return self.load(target, dtype)._call(args)
 
-    def load(self, target: Target, dtype: torch.dtype | None) -> None:
-        runtime, open_module, key = self.loader.load(self.spec, target, dtype)
+    def load(self, target: Target, dtype: torch.dtype | None) -> Native:
+        """Returns the Native that has the code now."""
+        module = self.loader.load(self.spec, target, dtype)
         with _lock:
-            op = self._define(runtime) if self._runtime is None else self.op
-            if not runtime.opwright_attach(ctypes.c_int64(self.handle), open_module, key.encode()):
-                raise LoadError(
-                    f"{self.spec.qualified_name}: its library lacks the code that it should hold. Rebuild it."
-                )
-            self.op = op
+            return self._attach(module)
+
+    def _attach(self, module: Module) -> Native:
+        runtime, open_module, key = module
+        if self._runtime not in (None, runtime):
+            # A wheel's code and code built here may be of different releases, so each stays with its own runtime.
+            self._twin = self._twin or Native(self.spec, f"{self.name}__twin", self.loader)
+            return self._twin._attach(module)
+        op = self._define(runtime) if self._runtime is None else self.op
+        if not runtime.opwright_attach(ctypes.c_int64(self.handle), open_module, key.encode()):
+            raise LoadError(f"{self.spec.qualified_name}: its library lacks the code that it should hold. Rebuild it.")
+        self.op = op
+        return self
 
     def _define(self, runtime: ctypes.CDLL) -> Callable[..., Any]:
         name = f"{self.name}__native"

@@ -15,7 +15,7 @@ import torch
 from torch import Tensor
 
 from opwright.declare.spec import REQUIRED, Parameter
-from opwright.register import python
+from opwright.register import memory, python
 from opwright.register.backward_call import BackwardCall, Saved
 from opwright.register.operation import Operation
 from opwright.register.reference import FromReference, Missing, pull_back
@@ -93,7 +93,7 @@ class Opaque:
 
     def _execute(self, *args: Any) -> Any:
         spec, call, count, wanted = self.spec, self.call, len(self.spec.parameters), self._wanted(args)
-        plain = functools.partial(python.plain, spec, "a saved tensor")
+        plain = functools.partial(memory.plain, spec, "a saved tensor")
         kept = dict(zip(call.kept_outputs, map(plain, args[count : self.first_grad]), strict=True))
         grads = [plain(grad) for grad in self._grads(args)]
         sizes = zip(call.size_names, args[self.first_grad + len(grads) : -1], strict=True)
@@ -107,7 +107,7 @@ class Opaque:
         with torch.no_grad():
             found = call(saved, grads, [i in wanted for i in range(count)])
         gradients = [None if (g := found[i]) is None else g.to(args[i].dtype) for i in spec.differentiable]
-        return from_tuple(python.unshared(gradients, args))
+        return from_tuple(memory.unshared(gradients, args))
 
     def _reference(self, args: Sequence[Any]) -> list[Any]:
         floats = [grad if grad.is_floating_point() or grad.is_complex() else None for grad in self._grads(args)]

@@ -125,10 +125,11 @@ class Operation:
         tensors = [i for i in spec.differentiable if args[i] is not None]
         grad_mode, forward_mode = torch.is_grad_enabled(), private.forward_grad_enabled()
         moving = [i for i in tensors if grad_mode and args[i].requires_grad]
-        primals, tangents = list(args), [None] * len(args)
+        primals = list(args)
+        tangents: list[Tensor | None] = [None] * len(args)
         for i in tensors if forward_mode else ():
             if args[i].layout == torch.strided and (pair := private.unpack_dual(args[i]))[1] is not None:
-                primals[i], tangents[i] = pair  # type: ignore[call-overload]
+                primals[i], tangents[i] = pair
         dual = [i for i in tensors if tangents[i] is not None]
         if spec.mutated and (moving or dual):
             self._check_mutation([*moving, *dual])

@@ -51,11 +51,18 @@ forward_grad_enabled = _need("_C._is_fwd_grad_enabled")
 set_forward_grad = _need("autograd.forward_ad._set_fwd_grad_enabled")
 _unpack_dual = _need("_unpack_dual")
 _exclude_keys = _need("_C._ExcludeDispatchKeyGuard")
+_is_excluded = _or("_C._dispatch_tls_is_dispatch_key_excluded", False)
 _key_set = _need("_C.DispatchKeySet")
 
 
 def in_dual_level() -> bool:
     return bool(forward_state._current_level >= 0)
+
+
+def inside_transform() -> bool:
+    """Whether a level of torch.func is in the middle of an operator, where no further level may be opened."""
+    front = getattr(torch.DispatchKey, "FuncTorchDynamicLayerFrontMode", None)
+    return bool(transforms_active() and (front is None or _is_excluded(front)))
 
 
 def unpack_dual(tensor: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor | None]:

@@ -10,7 +10,7 @@ import torch
 
 from opwright.declare.binding import Binding
 from opwright.declare.spec import Parameter, Spec, dtype_name
-from opwright.register import checks, modes
+from opwright.register import checks, memory, modes
 from opwright.register.fake import fake
 from opwright.register.schema import as_tuple, from_tuple
 
@@ -82,11 +82,11 @@ def run_checked(spec: Spec, role: str, function: Callable[..., Any], args: Seque
     """Gives `function` what a kernel would get, and holds its results to the declaration."""
     binding = Binding(spec, args)
     generic = checks.generic_dtype(spec, args)
-    _check_overlap(spec, args)
+    memory.check_overlap(spec, args)
     values = checks.cast_accumulators(spec, args, generic)
     for i, parameter in enumerate(spec.parameters):
         if parameter.kind == "tensor" and values[i] is not None:
-            values[i] = plain(spec, parameter.name, values[i])
+            values[i] = memory.plain(spec, parameter.name, values[i])
         elif parameter.kind == "tuple":
             values[i] = tuple(values[i])
     with torch.no_grad():
@@ -102,63 +102,7 @@ def run_checked(spec: Spec, role: str, function: Callable[..., Any], args: Seque
                 f"{spec.qualified_name}: {declared.name} must be {dtype_name(dtype)} on {device}, "
                 f"but {role} returned {dtype_name(output.dtype)} on {output.device}."
             )
-    return from_tuple(unshared(outputs, values))
-
-
-def plain(spec: Spec, name: str, tensor: torch.Tensor) -> torch.Tensor:
-    """Contiguous and aligned, with memory that holds its values as they are."""
-    tensor = tensor.resolve_conj().resolve_neg()
-    needed = (tensor.storage_offset() + _span(tensor)) * tensor.element_size()
-    if tensor.numel() and tensor.untyped_storage().nbytes() < needed:
-        raise RuntimeError(f"{spec.qualified_name}: the storage of {name} was freed or is too small. Restore it.")
-    if tensor.is_contiguous() and tensor.storage_offset() * tensor.element_size() % 16 == 0:
-        return tensor
-    return tensor.clone(memory_format=torch.contiguous_format)
-
-
-def unshared(outputs: Sequence[torch.Tensor | None], inputs: Sequence[Any]) -> list[torch.Tensor | None]:
-    """The outputs as the fake kernel describes them: contiguous, and each with memory of its own."""
-    taken = {id(value.untyped_storage()) for value in inputs if isinstance(value, torch.Tensor)}
-    results: list[torch.Tensor | None] = []
-    for output in outputs:
-        if output is not None:
-            odd = not output.is_contiguous() or output.storage_offset() or output.is_conj() or output.is_neg()
-            if odd or output.requires_grad or id(output.untyped_storage()) in taken:
-                output = output.detach().clone(memory_format=torch.contiguous_format)
-            else:
-                output = output.data  # not a view in autograd's eyes, so that it may be changed in place
-            taken.add(id(output.untyped_storage()))
-        results.append(output)
-    return results
-
-
-def _span(tensor: torch.Tensor) -> int:
-    return 1 + sum((size - 1) * stride for size, stride in zip(tensor.shape, tensor.stride(), strict=True))
-
-
-def _addresses(tensor: torch.Tensor) -> torch.Tensor:
-    """The offset in its storage of each of the tensor's bytes."""
-    size = tensor.element_size()
-    offsets = torch.arange(size, device="cpu") + tensor.storage_offset() * size
-    for length, stride in zip(tensor.shape, tensor.stride(), strict=True):
-        offsets = (torch.arange(length, device="cpu") * stride * size)[:, None] + offsets.flatten()
-    return offsets.flatten()
-
-
-def _check_overlap(spec: Spec, args: Sequence[Any]) -> None:
-    """Overlap within one tensor is refused by the copy back."""
-    for i in spec.mutated:
-        for j in spec.tensors:
-            a, b = args[i], args[j]
-            if i == j or a is None or b is None or a.untyped_storage() is not b.untyped_storage():
-                continue
-            starts = [tensor.storage_offset() * tensor.element_size() for tensor in (a, b)]
-            ends = [start + _span(t) * t.element_size() for start, t in zip(starts, (a, b), strict=True)]
-            if max(starts) < min(ends) and torch.isin(_addresses(a), _addresses(b)).any():
-                raise RuntimeError(
-                    f"{spec.qualified_name}: {spec.parameters[i].name} is mutated, but overlaps "
-                    f"{spec.parameters[j].name} in memory. Pass a .clone()."
-                )
+    return from_tuple(memory.unshared(outputs, values))
 
 
 def _tensors(spec: Spec, role: str, declared: Sequence[Parameter], returned: Any) -> tuple[torch.Tensor, ...]:
@@ -167,7 +111,6 @@ def _tensors(spec: Spec, role: str, declared: Sequence[Parameter], returned: Any
     outputs = as_tuple(returned)
     if len(outputs) != len(declared) or not all(isinstance(output, torch.Tensor) for output in outputs):
         got = ", ".join(type(output).__name__ for output in outputs)
-        raise RuntimeError(
-            f"{spec.qualified_name}: {role} must return a tensor for {', '.join(item.name for item in declared)}; got {got}."
-        )
+        names = ", ".join(item.name for item in declared)
+        raise RuntimeError(f"{spec.qualified_name}: {role} must return a tensor for {names}; got {got}.")
     return outputs

@@ -32,10 +32,27 @@ def pull_back(function: Function, args: Sequence[Any], wanted: Sequence[int], gr
         results = function([replaced.get(i, value) for i, value in enumerate(args)])
         return [results[i] for i in used]
 
-    vjp = torch.func.vjp(selected, *(args[i] for i in wanted))[1]
-    for i, gradient in zip(wanted, vjp([grads[i] for i in used]), strict=True):
+    tensors, seeds = [args[i] for i in wanted], [grads[i] for i in used]
+    if private.inside_transform():
+        found = _on_this_level(selected, tensors, seeds)
+    else:
+        found = torch.func.vjp(selected, *tensors)[1](seeds)
+    for i, gradient in zip(wanted, found, strict=True):
         gradients[i] = gradient
     return gradients
+
+
+def _on_this_level(
+    function: Callable[..., list[Tensor]], tensors: list[Tensor], seeds: list[Tensor]
+) -> Sequence[Tensor]:
+    with torch.enable_grad():
+        # requires_grad_() is refused under torch.func, but a factory's argument is not.
+        variables = [t * torch.ones((), dtype=t.dtype, device=t.device, requires_grad=True) for t in tensors]
+        pairs = [pair for pair in zip(function(*variables), seeds, strict=True) if pair[0].requires_grad]
+        if not pairs:
+            return [torch.zeros_like(tensor) for tensor in tensors]
+        results, moving = zip(*pairs, strict=True)
+        return torch.autograd.grad(results, variables, moving, create_graph=True, materialize_grads=True)
 
 
 def push_forward(operation: Operation, function: Function, duals: Sequence[Any], primals: Sequence[Any]) -> list[Any]:

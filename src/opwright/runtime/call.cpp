@@ -34,7 +34,8 @@ void unbox_tuple(StableListOpaque* list, abi::Argument& argument) {
 
 const char* unbox_choice(StringOpaque* string, const abi::Parameter& parameter) {
   const char *text = nullptr, *found = unknown_choice;
-  if (!torch_string_c_str(string, &text)) {
+  size_t length;
+  if (!torch_string_c_str(string, &text) && !torch_string_length(string, &length) && length == strlen(text)) {
     for (const char* choice : parameter.choices) {
       if (!strcmp(choice, text)) found = choice;
     }

@@ -9,7 +9,7 @@
 namespace ow::runtime {
 namespace {
 
-constexpr int64_t lanes = 16;  // a loop's count is a multiple of this
+constexpr int64_t lanes = 32;  // a loop's count is a multiple of this
 constexpr int64_t max_block = 1024;
 constexpr int64_t buffer_bytes = 64 << 10;
 constexpr int64_t grain = 16384;  // elements that are worth a thread

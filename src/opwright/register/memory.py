@@ -1,0 +1,79 @@
+"""Gives a Python function the guarantees about memory that the runtime gives a kernel."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+from opwright.declare.spec import Spec
+
+
+def plain(spec: Spec, name: str, tensor: torch.Tensor) -> torch.Tensor:
+    """Contiguous and aligned, with memory that holds its values as they are."""
+    tensor = tensor.resolve_conj().resolve_neg()
+    needed = (tensor.storage_offset() + _span(tensor)) * tensor.element_size()
+    if tensor.numel() and tensor.untyped_storage().nbytes() < needed:
+        raise RuntimeError(f"{spec.qualified_name}: the storage of {name} was freed or is too small. Restore it.")
+    if tensor.is_contiguous() and tensor.storage_offset() * tensor.element_size() % 16 == 0:
+        return tensor
+    return tensor.clone(memory_format=torch.contiguous_format)
+
+
+def unshared(outputs: Sequence[torch.Tensor | None], inputs: Sequence[Any]) -> list[torch.Tensor | None]:
+    """The outputs as the fake kernel describes them: contiguous, and each with memory of its own."""
+    taken = {id(value.untyped_storage()) for value in inputs if isinstance(value, torch.Tensor)}
+    results: list[torch.Tensor | None] = []
+    for output in outputs:
+        if output is not None:
+            odd = not output.is_contiguous() or output.storage_offset() or output.is_conj() or output.is_neg()
+            if odd or output.requires_grad or id(output.untyped_storage()) in taken:
+                output = output.detach().clone(memory_format=torch.contiguous_format)
+            else:
+                output = output.data  # not a view in autograd's eyes, so that it may be changed in place
+            taken.add(id(output.untyped_storage()))
+        results.append(output)
+    return results
+
+
+def _span(tensor: torch.Tensor) -> int:
+    return 1 + sum((size - 1) * stride for size, stride in zip(tensor.shape, tensor.stride(), strict=True))
+
+
+def _addresses(tensor: torch.Tensor) -> torch.Tensor:
+    """The offset in its storage of each of the tensor's bytes."""
+    size = tensor.element_size()
+    offsets = torch.arange(size, device="cpu") + int(tensor.storage_offset()) * size
+    for length, stride in zip(tensor.shape, tensor.stride(), strict=True):
+        offsets = (torch.arange(length, device="cpu") * stride * size)[:, None] + offsets.flatten()
+    return offsets.flatten()
+
+
+def _overlaps_itself(tensor: torch.Tensor) -> bool:
+    reach = 0
+    for stride, size in sorted(zip(tensor.stride(), tensor.shape, strict=True)) if tensor.numel() else ():
+        if size > 1 and stride <= reach:
+            return stride == 0 or len(_addresses(tensor).unique()) < tensor.nbytes
+        reach += (size - 1) * stride
+    return False
+
+
+def _overlap(a: torch.Tensor, b: torch.Tensor) -> bool:
+    if a.untyped_storage() is not b.untyped_storage():
+        return False
+    starts = [tensor.storage_offset() * tensor.element_size() for tensor in (a, b)]
+    ends = [start + _span(tensor) * tensor.element_size() for start, tensor in zip(starts, (a, b), strict=True)]
+    return max(starts) < min(ends) and bool(torch.isin(_addresses(a), _addresses(b)).any())
+
+
+def check_overlap(spec: Spec, args: Sequence[Any]) -> None:
+    given = [i for i in spec.tensors if args[i] is not None]
+    for i in set(spec.mutated).intersection(given):
+        for j in given:
+            if _overlaps_itself(args[i]) if i == j else _overlap(args[i], args[j]):
+                problem = "its elements overlap" if i == j else f"overlaps {spec.parameters[j].name}"
+                raise RuntimeError(
+                    f"{spec.qualified_name}: {spec.parameters[i].name} is mutated, but {problem} in memory. "
+                    "Pass a .clone()."
+                )

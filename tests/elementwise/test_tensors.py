@@ -1,0 +1,156 @@
+"""Shapes, strides and dtypes, against torch's own elementwise operators."""
+
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from pointwise import add, my_op, square, swiglu
+
+FLOATS = [torch.float32, torch.float64, torch.float16, torch.bfloat16]
+
+
+@st.composite
+def strided(draw, shape, dtypes):
+    """Small whole numbers, which every dtype holds exactly, in any order of axes and with gaps or repeats."""
+    order = draw(st.permutations(range(len(shape))))
+    steps = [draw(st.sampled_from([1, 1, 1, 2, 3, 0])) for _ in shape]
+    padded = [shape[axis] * max(steps[axis], 1) + draw(st.integers(0, 1)) for axis in order]
+    whole = torch.randint(0, 4, padded).to(draw(st.sampled_from(dtypes)))
+    strides = [whole.stride(order.index(axis)) * steps[axis] for axis in range(len(shape))]
+    return whole.as_strided(shape, strides)
+
+
+@st.composite
+def pairs(draw, dtypes):
+    shape = draw(st.lists(st.sampled_from([1, 2, 3, 5, 0, 2, 3]), max_size=3))
+    shape.insert(draw(st.integers(0, len(shape))), draw(st.sampled_from([1, 7, 32, 130, 400, 1100])))
+
+    def operand():
+        own = [1 if draw(st.integers(0, 3)) == 0 else size for size in shape]
+        return draw(strided(own[draw(st.sampled_from([0, 0, 0, 1, 4])) :], dtypes))
+
+    return operand(), operand()
+
+
+def significant_strides(tensor):
+    return [stride for stride, size in zip(tensor.stride(), tensor.shape, strict=True) if size > 1 and tensor.numel()]
+
+
+@settings(max_examples=400)
+@given(pairs(FLOATS))
+def test_values_and_gradients(pair):
+    x, y = (tensor.requires_grad_() for tensor in pair)
+    out = my_op(x, y)
+    assert out.dtype == (x + y).dtype
+    assert torch.equal(out.double(), 3 * x.double() - y.double())
+    grad = torch.randint(-2, 3, out.shape[::-1]).to(out.dtype).permute(list(reversed(range(out.dim()))))
+    for found, tensor, factor in zip(torch.autograd.grad(out, (x, y), grad), (x, y), (3, -1), strict=True):
+        assert torch.equal(found, (factor * grad.double()).sum_to_size(tensor.shape).to(tensor.dtype))
+
+
+@settings(max_examples=300)
+@given(pairs([torch.float32]))
+def test_layout_is_torchs_and_the_fake_kernels(pair):
+    out = add(*pair)
+    assert significant_strides(out) == significant_strides(torch.add(*pair))
+    meta = add(*(torch.empty_strided(tensor.shape, tensor.stride(), device="meta") for tensor in pair))
+    assert (meta.shape, meta.stride()) == (out.shape, out.stride())
+
+
+@settings(max_examples=150)
+@given(pairs([*FLOATS, torch.bool, torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64]))
+def test_integers_promote_as_in_true_division(pair):
+    out = my_op(*pair)
+    assert out.dtype == torch.div(*pair).dtype == my_op(*(tensor.to("meta") for tensor in pair)).dtype
+    assert torch.equal(out.double(), 3 * pair[0].double() - pair[1].double())
+
+
+def test_integers_follow_the_default_dtype():
+    torch.set_default_dtype(torch.float64)
+    try:
+        assert square(torch.tensor([2**26 + 1])).item() == (2**26 + 1) ** 2
+    finally:
+        torch.set_default_dtype(torch.float32)
+
+
+def test_channels_last_stays_so():
+    x = torch.randn(2, 5, 4, 3).contiguous(memory_format=torch.channels_last).requires_grad_()
+    out = swiglu(x, torch.randn(5, 1, 1))
+    assert out.stride() == torch.autograd.grad(out.sum(), x)[0].stride() == x.stride()
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_half_types_convert_as_torch_does(dtype):
+    every = torch.arange(-(2**15), 2**15).to(torch.int16).view(dtype)
+    exact = {"rtol": 0, "atol": 0, "equal_nan": True}
+    torch.testing.assert_close(add(every, torch.zeros(1)), every.float() + 0, **exact)
+    torch.testing.assert_close(square(every), every.float().square().to(dtype), **exact)
+    other = every[torch.randperm(len(every))]
+    torch.testing.assert_close(add(every, other), (every.float() + other.float()).to(dtype), **exact)
+
+
+@pytest.mark.parametrize(
+    "shapes",
+    [
+        ((700, 300), (300,)),
+        ((700, 300), (700, 1)),
+        ((70_000, 3), (3,)),
+        ((700, 1), (300,)),
+        ((2, 90_000), (90_000,)),
+        ((9, 40, 700), (40, 1)),
+        ((200_000,), ()),
+    ],
+)
+def test_summed_gradients_are_accurate_and_the_same_for_any_number_of_threads(shapes):
+    args = [torch.rand(shape, requires_grad=True) for shape in shapes]
+    exact = [arg.detach().double().requires_grad_() for arg in args]
+    expected = torch.autograd.grad(swiglu.reference(*exact).sum(), exact)
+    before, runs = torch.get_num_threads(), []
+    try:
+        for threads in (1, 3):
+            torch.set_num_threads(threads)
+            runs.append(torch.autograd.grad(swiglu(*args).sum(), args))
+    finally:
+        torch.set_num_threads(before)
+    for one, three, wanted in zip(*runs, expected, strict=True):
+        assert torch.equal(one, three)
+        torch.testing.assert_close(one.double(), wanted, rtol=1e-6, atol=0)
+
+
+def test_lazy_views_are_resolved():
+    x = torch.tensor([1 + 2j, 3 - 4j]).conj().imag
+    assert x.is_neg()
+    assert add(x, x).tolist() == [-4, 8]
+
+
+def allocated_bytes(function):
+    with torch.profiler.profile(profile_memory=True) as profile:
+        function()
+    return sum(max(event.self_cpu_memory_usage, 0) for event in profile.events())
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_only_results_and_needed_gradients_are_allocated(dtype):
+    x, y = torch.randn(256, 512, dtype=dtype).t().requires_grad_(), torch.randn(512, 512, dtype=dtype)[:, ::2]
+    grad = torch.ones((), dtype=dtype).expand(512, 256)
+    swiglu(x, y)
+    assert allocated_bytes(lambda: torch.autograd.grad(swiglu(x, y), x, grad)) == 2 * x.nbytes
+
+
+def test_only_inputs_are_saved():
+    x, y, saved = torch.randn(3, requires_grad=True), torch.randn(3), []
+    with torch.autograd.graph.saved_tensors_hooks(lambda tensor: saved.append(tensor) or tensor, lambda tensor: tensor):
+        swiglu(x, y)
+    assert [tensor.data_ptr() for tensor in saved] == [x.data_ptr(), y.data_ptr()]
+
+
+@pytest.mark.slow
+def test_more_than_two_to_the_31_elements():
+    x = torch.ones(2**31 + 77, dtype=torch.bfloat16)
+    x[-3:] = torch.tensor([2, 3, 4])
+    y = torch.zeros((), dtype=torch.float64, requires_grad=True)
+    out = my_op(x, y)
+    assert out[-4:].tolist() == [3, 6, 9, 12]
+    assert out[:-3].amin() == out[:-3].amax() == 3
+    out.backward(x)
+    assert y.grad.item() == -(2**31 + 77 + 6)
