@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -35,7 +36,13 @@ Parts = tuple[str | Path, ...]
 
 
 def for_gpu(spec: Spec, parts: Parts, options: Options, debug: bool) -> tuple[list[Unit], Options]:
-    flags = [*_NVCC_FLAGS, *(("-lineinfo", "-DOW_DEBUG") if debug else ()), *_preprocessing(options.cflags)]
+    flags = [*_NVCC_FLAGS, *(("-lineinfo", "-DOW_DEBUG") if debug else ())]
+    for flag in _preprocessing(options.cflags):
+        # nvcc splits a value at commas and hands it to a shell, so an unusual one goes into the source instead.
+        if macro := re.fullmatch(r"-D([^=]+)=(.*[^\w.+-].*)", flag):
+            parts = (f"#define {macro[1]} {macro[2]}\n", *parts)
+        else:
+            flags.append(flag)
     if not spec.body:
         # Hand-written CUDA expects to call std::min and the like, as it can in torch. Elementwise bodies do without,
         # because this flag also hides every host call that a constexpr function makes.
@@ -50,7 +57,8 @@ def for_emulator(spec: Spec, parts: Parts, options: Options) -> tuple[list[Unit]
         Unit(f"{spec.name}.cpp", parts, rewrite=Rewrite(f"emulation {_version()}", _for_emulation)),
         Unit("emulator.cpp", (_PACKAGE / "runtime/emulator/emulator.cpp",), support=True),
     ]
-    cflags = (*options.cflags, *_EMULATION_FLAGS, *_preprocessing(options.cuda_cflags))
+    shared = [flag.replace("\\,", ",") for flag in _preprocessing(options.cuda_cflags)]
+    cflags = (*options.cflags, *_EMULATION_FLAGS, *shared)
     ldflags = ("-fno-sanitize=alignment", *options.ldflags)  # the emulator has a handler of its own
     return units, dataclasses.replace(options, cflags=cflags, ldflags=ldflags)
 
@@ -60,7 +68,7 @@ def _preprocessing(flags: Sequence[str]) -> Iterator[str]:
     words = iter(flags)
     for word in words:
         if word in ("-D", "-U", "-I", "-isystem", "-include"):
-            yield from (word, next(words, ""))
+            yield word + next(words, "")
         elif word.startswith(("-D", "-U", "-I", "-isystem")):
             yield word
         elif word.startswith(("-std=c++", "--std=c++")):

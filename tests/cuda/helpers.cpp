@@ -17,7 +17,14 @@ std::pair<T, T> ordered(T a, T b) {
 
 inline float bound(int64_t steps) { return std::clamp(0.5f * steps, std::numeric_limits<float>::lowest(), 9.f); }
 
-constexpr auto shrink = [](auto x) { return x / 2; };
+struct Shrink {
+  template <class T>
+  T operator()(T x) const {
+    return x / by;
+  }
+  int by;
+};
+constexpr Shrink shrink{2};
 
 template <class F, class T>
 T twice(F f, T x) {

@@ -46,10 +46,15 @@ def test_examples_compile_link_and_load(toolkit, op, dtype):
     assert set(re.findall(r"Compiling entry function '\w+' for '(\w+)'", log)) == {"sm_80", "sm_90"}
     assert set(re.findall(r"(\d+) bytes (?:stack frame|spill)", log)) == {"0"}
 
-    programs = re.findall(r"\.version \S+\s+\.target sm_[^\0]+", artifact.path.read_text("latin-1"))
+    # A kernel that only the host's pass instantiates still links, and fails when it is launched.
+    binary = artifact.path.read_text("latin-1")
+    launched = set(re.findall(r"(?<=\0)_Z(?:N2ow6detail)?L?\d+[a-z_]+_kernelI\w+(?=\0)", binary))
+    assert launched == set(re.findall(r"Compiling entry function '(\w+)'", log))
+
+    programs = re.findall(r"\.version \S+\s+\.target sm_[^\0]+", binary)
     assert len(programs) == 2
     for ptx in programs if dtype else ():
-        kernels = re.findall(r"^\S* ?\.entry \w*vector_kernel.*?^}", ptx, re.MULTILINE | re.DOTALL)
+        kernels = [part for part in re.split(r"\.(?:entry|func) ", ptx) if re.match(r"\w*vector_kernel", part)]
         assert len(kernels) == (6 if dtype is torch.float32 else 2)  # forward and backward, for each storage type
         for kernel in kernels:
             assert re.search(r"ld\.global(\.nc)?\.(v4\.[buf]32|v2\.[buf]64)", kernel)
@@ -78,6 +83,23 @@ def test_a_library_with_cuda_code_needs_no_toolkit_on_the_cpu(make_library, monk
         assert where(torch.zeros(1)).item() == 2
     with pytest.raises(ow.BuildError, match="CUDA_HOME is"):
         lib.build(device="cuda")
+
+
+@pytest.mark.slow
+def test_all_the_math_compiles_for_values_and_for_plain_numbers(lib, one_arch):
+    unary = (
+        "exp exp2 expm1 log log2 log10 log1p sin cos tan asin acos atan sinh cosh tanh asinh acosh atanh sqrt rsqrt "
+        "cbrt sigmoid erf erfc lgamma tgamma abs fabs detach floor ceil trunc round rint nearbyint"
+    )
+    binary = "pow hypot atan2 fmod remainder copysign min max fmin fmax fdim"
+    numbers = ("2", "n", "0.5", "0.5f")
+    calls = [f"{name}({a})" for name in unary.split() for a in ("x", *numbers)]
+    calls += [f"{name}({a}, {b})" for name in binary.split() for a in ("x", *numbers) for b in numbers]
+
+    @lib.elementwise("".join(f"(void){call};\n" for call in calls) + "return x;")
+    def op(x: Tensor, n: int) -> Tensor: ...
+
+    op._builder.build(op._spec, "cuda", torch.float64)
 
 
 # Left to itself, nvcc compiles each of these into a kernel that lacks the statement.

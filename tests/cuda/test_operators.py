@@ -119,7 +119,7 @@ def test_forward_mode_and_second_derivatives(device):
     assert torch.equal(torch.autograd.grad(slope.sum(), x)[0], torch.full_like(x, 2))
 
 
-helpers = ow.Library("cuda_helpers", sources=["helpers.cpp"], cflags=["-DOFFSET=0.25"])
+helpers = ow.Library("cuda_helpers", sources=["helpers.cpp"], cflags=["-D", "OFFSET=fmin(0.25, 1.0)"])
 
 
 @helpers.elementwise("""

@@ -53,8 +53,12 @@ struct Same {
   using type = T;
 };
 
+#if defined(__CUDACC__)
+template <class T>
+__global__ void fill_kernel(T* data, int64_t count, T value);
 template <class T>
 void fill_on_device(T* data, int64_t count, T value);
+#endif
 template <class T>
 OW_INLINE void add_atomically(T* address, T value);
 
@@ -133,6 +137,9 @@ struct Out : detail::View<T, N> {
   using detail::View<T, N>::View;
 
   OW_HOST_DEVICE void fill(T value) const {
+#if defined(__CUDACC__)
+    [[maybe_unused]] const auto kernel = detail::fill_kernel<T>;  // nvcc's device pass must see it too, to compile it
+#endif
 #if defined(__CUDACC__) && !defined(__CUDA_ARCH__)
     detail::fill_on_device(this->data(), this->numel(), value);
 #else

@@ -5,6 +5,10 @@
 #include <opwright/cuda/walk.h>
 #include <opwright/elementwise.h>
 
+#if defined(__CUDACC__)
+#include <opwright/cuda/promotions.h>
+#endif
+
 namespace ow {
 namespace detail {
 
