@@ -24,8 +24,8 @@ def _source(formula: Formula) -> str:
           return out;
         }}
         std::vector<torch::Tensor> {formula.name}_backward(torch::Tensor grad, {parameters}) {{
-          {pointers} {grads} const float* p = grad.data_ptr<float>();
-          {loop} {"".join(f"q{name}[i] = p[i] * d{name};" for name in names)} }}
+          {pointers} {grads} const float* incoming = grad.data_ptr<float>();
+          {loop} {"".join(f"q{name}[i] = incoming[i] * d{name};" for name in names)} }}
           return {{{", ".join(f"g{name}" for name in names)}}};
         }}"""
 
