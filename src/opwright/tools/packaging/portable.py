@@ -6,7 +6,7 @@ import dataclasses
 import os
 import platform
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -50,7 +50,16 @@ class Variant(NamedTuple):
         dtypes = (torch.float32, torch.float64) if self.specs[0].body else ()
         recipe = sources.recipe(self.specs, self.target, dtypes, level=self.level, locate=locate)
         label = f"{recipe.label} for {self.level if self.target == 'cpu' else 'CUDA'}"
-        return dataclasses.replace(recipe, label=label, portable=True, cuda_archs=self.cuda_archs or None)
+        options = dataclasses.replace(recipe.options, ldflags=(*recipe.options.ldflags, *self._rpaths()))
+        archs = self.cuda_archs or None
+        return dataclasses.replace(recipe, label=label, options=options, portable=True, cuda_archs=archs)
+
+    def _rpaths(self) -> Iterator[str]:
+        """For libraries that come in the same wheel. A module lies one folder below the declaring file."""
+        home = self.operator._file.parent
+        for folder in self.operator._builder.sources.options.library_dirs:
+            if folder.is_relative_to(home):
+                yield from ("-Xlinker", f"-rpath=$ORIGIN/../{folder.relative_to(home)}")
 
 
 def targets(operators: Sequence[Operator], isa: str, cuda: bool | Sequence[str] | None) -> Targets:

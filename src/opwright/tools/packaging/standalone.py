@@ -55,7 +55,8 @@ def declared_by(file: Path) -> list[Operator]:
 def build(operators: Sequence[Operator], output: Path, isa: str, cuda: bool | None) -> None:
     """`output` is left alone if it is up to date."""
     targets = portable.targets(operators, isa, cuda)
-    parts, rows = [], []
+    parts: list[_Part] = []
+    rows = []
     for each in operators:
         spec, modules = each._spec, []
         for variant in portable.variants(each, [spec], targets):
