@@ -56,7 +56,8 @@ def measure(op, inputs, has_targets, seconds):
     functions = {"opwright": op, "compile": torch.compile(reference, dynamic=False), "eager": reference}
     rivals = {name: passes(function, inputs, incoming) for name, function in functions.items()}
     missed = 0
-    for name, read in (("forward", inputs), ("backward", [*inputs, incoming])):
+    saved = [] if op is pointwise.my_op else inputs  # a linear function's gradient does not depend on them
+    for name, read in (("forward", inputs), ("backward", [*saved, incoming])):
         times = compare({rival: calls[name] for rival, calls in rivals.items()}, seconds=seconds, rounds=5)
         traffic = sum(tensor.nbytes for tensor in [*read, *tensors_in(rivals["opwright"][name]())])
         own = times["opwright"].median

@@ -61,7 +61,8 @@ PROBE(racy_broadcast) {
 }
 
 PROBE(block_sum) {
-  __shared__ double sums[32];
+  __shared__ alignas(64) double sums[32];
+  assert(reinterpret_cast<uintptr_t>(sums) % 64 == 0);
   double sum = x(id());
   for (int step = 16; step; step /= 2) sum += __shfl_down_sync(everyone, sum, step);
   if (local_id() % 32 == 0) sums[local_id() / 32] = sum;

@@ -48,8 +48,8 @@ def test_examples_compile_link_and_load(toolkit, op, dtype):
 
     # A kernel that only the host's pass instantiates still links, and fails when it is launched.
     binary = artifact.path.read_text("latin-1")
-    launched = set(re.findall(r"(?<=\0)_Z(?:N2ow6detail)?L?\d+[a-z_]+_kernelI\w+(?=\0)", binary))
-    assert launched == set(re.findall(r"Compiling entry function '(\w+)'", log))
+    symbols = re.findall(r"(?<=\0)(_Z(?:N2ow6detail)?)L?(\d+[a-z_]+_kernelI\w+)(?=\0)", binary)  # L: local linkage
+    assert set(map("".join, symbols)) == set(re.findall(r"Compiling entry function '(\w+)'", log))
 
     programs = re.findall(r"\.version \S+\s+\.target sm_[^\0]+", binary)
     assert len(programs) == 2
@@ -78,9 +78,17 @@ def test_a_library_with_cuda_code_needs_no_toolkit_on_the_cpu(make_library, monk
     @lib.kernel(cpu="cpu", cuda="cuda")
     def where(x: Vector) -> Vector: ...
 
-    assert where(torch.zeros(1)).item() == 1
+    @where.backward
+    def _(grad):
+        return where(grad)
+
+    x = torch.zeros(1, requires_grad=True)
+    result = where(x)
+    assert result.item() == 1
     with ow.emulate_cuda():
-        assert where(torch.zeros(1)).item() == 2
+        assert where(x).item() == 2
+        result.backward()
+    assert x.grad.item() == 2
     with pytest.raises(ow.BuildError, match="CUDA_HOME is"):
         lib.build(device="cuda")
 

@@ -101,6 +101,12 @@ def _shared(tokens: Sequence[Token], index: int) -> Iterator[Edit]:
     names.append(candidate)
 
     extern = next((token for token in tokens[start:end] if token.text == "extern"), None)
+    for position in range(index, names[0]):
+        if tokens[position].text == "alignas":  # nvcc allows it after __shared__, and C++ after the name
+            group = tokens[position : after_group(tokens, position + 1)]
+            yield Edit(group[0].start, group[-1].end, "")
+            if not extern:
+                yield Edit(tokens[names[0]].end, tokens[names[0]].end, f" {_spell(group)}")
     if extern:
         yield Edit(extern.start, extern.end, "static")
         for name in names:

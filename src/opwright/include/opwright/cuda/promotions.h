@@ -28,7 +28,7 @@ OW_INTEGERS(copysign)  // CUDA has the rest
 #undef OW_WITH
 #undef OW_EITHER_WAY
 #undef OW_FROM
-    // clang-format on
+                                                              // clang-format on
 
     OW_INLINE double ldexp(int x, int n) {
   return ::ldexp(double(x), n);
