@@ -39,9 +39,6 @@ _GLOBALS = {
     "_ow_forward_state": private.forward_state,
     "_ow_blocks": modes.open_blocks,
 }
-_WATCHED = (
-    f"_ow_transforms() or _ow_dispatch_modes() or _ow_function_modes() or _ow_tracing() or {private.IN_DUAL_LEVEL}"
-)
 
 
 def caller(operation: Operation, op: Any = None) -> Callable[..., Any]:
@@ -51,28 +48,33 @@ def caller(operation: Operation, op: Any = None) -> Callable[..., Any]:
     tensors = [spec.parameters[i] for i in spec.tensors]
     scalars = [parameter for parameter in spec.parameters if parameter.kind != "tensor" and not spec.path]
 
-    plain = [f"not ({_WATCHED} or _ow_blocks{' or _ow_autocasting()' * (spec.form != 'elementwise')})"]
-    for tensor in tensors:
-        test = f"_ow_type({tensor.name}) in _ow_plain and _ow_has_storage({tensor.name})"
-        plain.append(f"({tensor.name} is None or {test})" if tensor.optional else test)
-    plain += [f"_ow_type({scalar.name}) in _ow_scalars" for scalar in scalars if scalar.kind != "tuple"]
+    def each(test: str) -> list[str]:
+        return [f"({f'{t.name} is None or ' * t.optional}{test.format(t.name)})" for t in tensors]
+
+    modes_off = f"_ow_dispatch_modes() or _ow_function_modes() or {private.IN_DUAL_LEVEL} or _ow_blocks"
+    plain = [
+        f"not ({modes_off}{' or _ow_autocasting()' * (spec.form != 'elementwise')})",
+        *each("_ow_type({}) in _ow_plain"),
+        *(f"_ow_type({scalar.name}) in _ow_scalars" for scalar in scalars if scalar.kind != "tuple"),
+    ]
     if spec.saves and spec.reference:  # elsewhere the reference runs, which gives no saves
         first = next(tensor.name for tensor in tensors if not tensor.optional)
         plain.append(f"({' or '.join(f'{first}.is_{name}' for name in ('cpu', 'cuda') if getattr(spec, name))})")
-    wants_grad = " or ".join(f"{t.name} is not None and " * t.optional + f"{t.name}.requires_grad" for t in tensors)
-    # Only the results that were declared are shown.
-    shown = "" if not (op and spec.saves) else f"[:{len(spec.results)}]" if spec.returns_tuple else "[0]"
     if op and spec.saves and not spec.results:
         plain.append("False")
+    # These cost more to ask, and the native operator refuses by itself where they fail.
+    unwrapped = " and ".join(["not (_ow_transforms() or _ow_tracing())", *each("_ow_has_storage({})")])
+    constant = " and ".join(each("not {}.requires_grad"))
+    shown = "" if not (op and spec.saves) else f"[:{len(spec.results)}]" if spec.returns_tuple else "[0]"  # no saves
 
     if isinstance(operation.execute, Native) and not spec.mutated:
         run = f"""try:
                 return _ow_native.op(_ow_native.handle, {args}){shown}
-            except _ow_error as _ow_caught:
-                _ow_failure = _ow_caught
-            return _ow_native.recover(_ow_failure, {args}){shown}"""
+            except _ow_error:
+                pass  # the long way builds what is missing, or says what is wrong"""
     else:
-        run = f"return _ow_operation.run({args}){shown}"
+        run = f"""if {unwrapped}:
+                return _ow_operation.run({args}){shown}"""
     # torch would turn a tensor into a number, and drop its gradient.
     refusals = "".join(
         f"\n        if _ow_isinstance({scalar.name}, _ow_tensor):\n            raise _ow_error("
@@ -85,9 +87,10 @@ def {spec.name}({_declared(spec) if op else args}):
     if _ow_compiling():{refusals}
         return {"_ow_op" if op else "_ow_operation.op"}({args})
     if {" and ".join(plain)}:
-        if not (({wants_grad}) and _ow_grad_enabled()):
+        if ({constant}) or not _ow_grad_enabled():
             {run}
-        {f"return _ow_operation.apply({args}){shown}" if operation.records else "pass"}
+        elif {unwrapped if operation.records else "False"}:
+            return _ow_operation.apply({args}){shown}
     return _ow_dispatch({args})
 """
 

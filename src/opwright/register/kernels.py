@@ -47,7 +47,12 @@ def register(
         if bind and sharding.is_sharded(args):
             return sharding.run_sharded(operation.spec, op, args)
         outputs = operation.autograd(keys, args)
-        return private.redispatch_below_autograd(op, keys, args) if outputs is NotImplemented else shown(outputs)
+        if outputs is not NotImplemented:
+            return shown(outputs)
+        if private.only_backend_follows(keys):  # as in a compiled graph; this spares a second trip into Python
+            with private.below_autograd():
+                return shown(operation.run(*args))
+        return private.redispatch_below_autograd(op, keys, args)
 
     @private.untraced
     def batch(info: Any, axes: Any, *args: Any) -> Any:

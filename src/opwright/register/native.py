@@ -33,8 +33,13 @@ class Loader(Protocol):
     def load(self, spec: Spec, target: Target, dtype: torch.dtype | None) -> Module: ...
 
 
+@private.untraced
+def _refuse(*args: Any) -> Any:
+    raise RuntimeError("opwright's native operator was called under a transform or a tracer.")
+
+
 class Native:
-    """Call `op(handle, *args)`, and hand any RuntimeError to `recover`.
+    """Runs one operator or derivative. `op(handle, *args)` is quicker, but raises wherever there is more to do.
 
     The runtime picks the code for the device and dtype, so the usual call decides nothing in Python.
     """
@@ -53,10 +58,9 @@ class Native:
             return self._call(args)
         except RuntimeError as caught:
             error = caught
-        return self.recover(error, *args)
+        return self._recover(error, args)
 
-    @private.untraced
-    def recover(self, error: RuntimeError, *args: Any) -> Any:
+    def _recover(self, error: RuntimeError, args: Sequence[Any]) -> Any:
         spec = self.spec
         checks.check_types(spec, args)
         device = checks.common_device(spec, args)
@@ -92,6 +96,8 @@ class Native:
         name = f"{self.name}__native"
         op = schema.define(schema.PRIVATE, name, schema.schema(self.spec.parameters, len(self.spec.outputs), raw=True))
         schema.fragment(schema.PRIVATE).impl(name, torch.library.fallthrough_kernel, "Autograd")
+        for key in private.WATCHING_KEYS:
+            schema.fragment(schema.PRIVATE).impl(name, _refuse, key)
         runtime.opwright_create.restype = ctypes.c_int64
         self.handle = runtime.opwright_create(schema.PRIVATE.encode(), name.encode())
         if self.handle < 0:

@@ -5,6 +5,7 @@ Where one is missing, its stand-in is a slower path that is still right, or rais
 
 from __future__ import annotations
 
+import functools
 import operator
 from collections.abc import Callable
 from typing import Any, TypeVar
@@ -44,7 +45,10 @@ jit_tracing = _or("_C._is_tracing", True)
 autocasting = _or("_C._is_any_autocast_enabled", True)
 forward_state: Any = forward_ad if hasattr(forward_ad, "_current_level") else type("Unknown", (), {"_current_level": 0})
 IN_DUAL_LEVEL = "_ow_forward_state._current_level >= 0"  # as source text, to spare the fast path a call
+# Dispatch keys under which a call has to go through the whole operator.
+WATCHING_KEYS = ("FuncTorchDynamicLayerFrontMode", "FuncTorchGradWrapper", "Batched", "Tracer", "Functionalize")
 
+_after_autograd = _find("_C._after_autograd_keyset")
 below_autograd = _need("_C._AutoDispatchBelowAutograd")
 single_level = _need("_functorch.utils.enable_single_level_autograd_function")
 forward_grad_enabled = _need("_C._is_fwd_grad_enabled")
@@ -82,9 +86,19 @@ def autograd_function(name: str, **methods: Callable[..., Any]) -> Callable[...,
 
 
 def redispatch_below_autograd(op: Any, keys: Any, args: tuple[Any, ...]) -> Any:
-    after = _find("_C._after_autograd_keyset")
     with below_autograd():
-        return op(*args) if after is None else op.redispatch(keys & after, *args)
+        return op(*args) if _after_autograd is None else op.redispatch(keys & _after_autograd, *args)
+
+
+def only_backend_follows(keys: Any) -> bool:
+    """Whether a redispatch from Autograd would lead straight to the CPU or CUDA kernel."""
+    return hasattr(keys, "raw_repr") and keys.raw_repr() in _plain_keys()
+
+
+@functools.cache
+def _plain_keys() -> set[int]:
+    pairs = [[getattr(torch.DispatchKey, prefix + name) for prefix in ("", "Autograd")] for name in ("CPU", "CUDA")]
+    return {_key_set(backend).add(autograd).raw_repr() for backend, autograd in pairs}
 
 
 def without_autocast(key: str) -> Any:

@@ -17,7 +17,8 @@ from opwright.register.schema import as_tuple, from_tuple
 
 def is_sharded(args: Sequence[Any]) -> bool:
     module = sys.modules.get("torch.distributed.tensor")  # not imported, so no such tensor exists
-    return module is not None and any(isinstance(value, getattr(module, "DTensor", ())) for value in args)
+    sharded = getattr(module, "DTensor", None)
+    return sharded is not None and any(isinstance(value, sharded) for value in args)
 
 
 def run_sharded(spec: Spec, op: Callable[..., Any], args: Sequence[Any]) -> Any:
