@@ -132,7 +132,7 @@ def test_atomic_add_leaves_its_neighbours_alone(cuda_device, which):
     assert run("typed_add", 100, a=which, device=cuda_device)[:8].tolist() == expected
 
 
-@pytest.mark.parametrize("which, dtype", enumerate([torch.float16, torch.bfloat16]))
+@pytest.mark.parametrize("which, dtype", [(0, torch.float16), (1, torch.bfloat16)])
 def test_half_types(cuda_device, which, dtype):
     x = torch.randn(64)
     assert torch.equal(run("halves", x, a=which, device=cuda_device), x.to(dtype).square().double())
