@@ -122,3 +122,11 @@ def wrong_for_negatives(x: Tensor, fixed: bool) -> Tensor: ...
 @wrong_for_negatives.backward
 def _(grad, x, fixed):
     return torch.where(x < 0, (0.1 if fixed else 0.01) * grad, grad)
+
+
+Bytes = Annotated[Tensor, "n", torch.uint8]
+
+
+@planted("index-overflow", "huge", (40 * VECTOR.abs()).to(torch.uint8))
+@lib.kernel(cpu="int32_count")
+def int32_count(x: Bytes, fixed: bool) -> Bytes: ...

@@ -211,3 +211,8 @@ template <class T>
 void twice(In<T, 1> x, bool, Out<T, 1> out) {
   for (int64_t i = 0; i < x.size(0); ++i) out(i) = 2 * acc_t<T>(x(i));
 }
+
+inline void int32_count(In<uint8_t, 1> x, bool fixed, Out<uint8_t, 1> out) {
+  const int64_t count = fixed ? x.size(0) : int32_t(x.size(0));
+  for (int64_t i = 0; i < count; ++i) out(i) = ~x(i);
+}

@@ -135,7 +135,11 @@ class Judge:
         wrong = (error > allowed) & ~excused
         # Among many tied elements the operator may pick, or share a gradient with, some that no neighbour did.
         ties = jumps and float(error[wrong].sum()) <= float(moved[jumped].sum())
-        return None if ties or not wrong.any() else _describe(key, actual, expected, wrong, error, allowed, size)
+        # Two dtypes of one operator may part ways on a few extreme elements, as where its epsilon follows the dtype.
+        stray = rigour is Rigour.GROSS and int(wrong.sum()) * 200 <= wrong.numel() and error[wrong].isfinite().all()
+        return (
+            None if ties or stray or not wrong.any() else _describe(key, actual, expected, wrong, error, allowed, size)
+        )
 
 
 def _value(outcome: Outcome, key: Key) -> Tensor:

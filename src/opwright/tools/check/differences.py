@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import torch
@@ -32,7 +33,9 @@ def jittered(case: Case, indices: Sequence[int], seed: int) -> Case:
     """A point close by, off any zeros and ties."""
 
     def move(i: int, item: Input) -> Input:
-        return Input((item.tensor + 1e-3 * direction(item.tensor, seed + 50 + i)).to(item.tensor.dtype))
+        step = direction(item.tensor, seed + 50 + i)
+        step = step + step.sgn() * direction(item.tensor, seed + 90 + i).abs()  # seldom near zero
+        return Input((item.tensor + 1e-3 * step).to(item.tensor.dtype))
 
     return case.changed((i for i in indices if is_inexact(case.tensors[i])), move)
 
@@ -77,7 +80,7 @@ def _slope(
     point, samples, eps = case.tensors[index], [], case.eps
     for multiple in (-2, -1, 0, 1, 2):
         moved = Input((point + multiple * step * along).to(point.dtype))
-        results = function(case.changed([index], lambda *_, new=moved: new))  # type: ignore[misc]
+        results = function(replace(case, inputs=(*case.inputs[:index], moved, *case.inputs[index + 1 :])))
         if results is None or any(k >= len(results) or results[k].shape != w.shape for k, w in weights.items()):
             return None
         eps = max(eps, *(torch.finfo(results[k].dtype).eps for k in weights))

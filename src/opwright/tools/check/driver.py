@@ -41,7 +41,8 @@ def check(
     The operator runs in this process; `opwright check` runs it in another, and so survives a crash.
     """
     probes = choose_probes(only, skip)
-    subject = prepare(op, example_args, kwargs or {}, reference, mutates_args, seed)
+    with torch.inference_mode(False):  # so that the copies of the example can require grad
+        subject = prepare(op, example_args, kwargs or {}, reference, mutates_args, seed)
     return run_probes(subject, Options(seed, backend, huge), probes)
 
 
@@ -96,6 +97,8 @@ def run_probes(
         for name, probe in PROBES.items():
             session.report.rows.append(Row(name))
             if name not in probes:
+                if name == "gradient" and len(probes) > 1 and not session.blocked:
+                    _run_unreported(session, probe)  # later probes must know whether to trust the gradients
                 session.row.untried.append("not asked for")
             elif session.blocked:
                 session.row.untried.append(session.blocked)
@@ -112,6 +115,12 @@ def _run_probe(session: Session, probe: Callable[[Session], None]) -> None:
     except Abandoned:
         if session.row.probe == "example":
             session.blocked = "the example itself fails"
+
+
+def _run_unreported(session: Session, probe: Callable[[Session], None]) -> None:
+    findings = list(session.report.findings)
+    _run_probe(session, probe)
+    session.report.findings, session.report.rows[-1] = findings, Row(session.row.probe)
 
 
 @contextmanager

@@ -20,7 +20,7 @@ _MARGIN = 4096
 
 class _Guards(TorchDispatchMode):
     def __init__(self, fill: int, margin: int) -> None:
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
         self.fill, self.margin = fill, margin
         self.blocks: list[tuple[Tensor, int, tuple[int, ...]]] = []
 

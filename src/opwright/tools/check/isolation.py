@@ -13,6 +13,7 @@ import subprocess
 import sys
 from collections.abc import Callable, Collection, Generator, Iterator
 from contextlib import closing
+from pathlib import Path
 from typing import Any
 
 from opwright.errors import Error
@@ -89,7 +90,7 @@ def _events(job: dict[str, Any], timeout: float) -> Generator[dict[str, Any], No
                 worker.stdin.write(json.dumps({**job, "pipe": writable}).encode())
             pending, patience = b"", max(timeout, _BUILD_SECONDS)
             while True:
-                if not select.select([pipe], [], [], patience)[0]:
+                if not _wait(pipe.fileno(), worker.pid, patience):
                     raise _Died("hang", f"does not return within {patience:g} seconds")
                 if not (data := pipe.read(1 << 16)):
                     raise _Died("crash", _cause_of_death(worker.wait()))
@@ -101,6 +102,25 @@ def _events(job: dict[str, Any], timeout: float) -> Generator[dict[str, Any], No
         finally:
             worker.kill()
             worker.wait()
+
+
+def _wait(pipe: int, pid: int, patience: float) -> bool:
+    """Whether the worker speaks in time. The clock stops while it has a child, such as a compiler."""
+    idle = waited = 0.0
+    step = min(patience, 0.5)
+    while not select.select([pipe], [], [], step)[0]:
+        waited += step
+        idle += 0 if _has_child(pid) else step
+        if idle >= patience or waited >= patience + _BUILD_SECONDS:
+            return False
+    return True
+
+
+def _has_child(pid: int) -> bool:
+    try:
+        return any(path.read_text() for path in Path(f"/proc/{pid}/task").glob("*/children"))
+    except OSError:
+        return False
 
 
 def _cause_of_death(status: int) -> str:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import sys
-from functools import reduce
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -53,13 +52,19 @@ def _importable(value: Any) -> Origin | None:
     name = getattr(value, "__name__", "")
     for home in (torch.nn.functional, module):
         for path in (name, getattr(value, "__qualname__", "")):
-            if path and reduce(lambda item, part: getattr(item, part, None), path.split("."), home) is value:
+            if path and _resolve(home, path) is value:
                 package = home.__name__
                 if package.partition(".")[0] == "torch":
                     return Origin((), f"{package}.{path}")
                 alias = f"{package.rpartition('.')[2].strip('_')}_module"  # no input has such a name
                 return Origin((*_search_path(home), f"import {package} as {alias}"), f"{alias}.{path}")
     return None
+
+
+def _resolve(item: Any, path: str) -> Any:
+    for part in path.split("."):
+        item = getattr(item, part, None)
+    return item
 
 
 def _search_path(module: Any) -> tuple[str, ...]:

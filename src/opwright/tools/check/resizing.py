@@ -48,7 +48,7 @@ def is_index(subject: Subject, position: int) -> bool:
 
 
 def _indices(
-    example: Tensor, shape: Sequence[int], others: list[tuple[Sequence[int], Sequence[int]]], seed: int
+    example: Tensor, shape: Sequence[int], others: Sequence[tuple[Sequence[int], Sequence[int]]], seed: int
 ) -> Input | None:
     same, count = tuple(shape) == example.shape, math.prod(shape)
     if not count or not example.numel():

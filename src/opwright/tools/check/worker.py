@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib
 import json
 import os
 import resource
@@ -21,6 +22,7 @@ def serve(job: dict[str, Any], pipe: TextIO) -> None:
     def send(**event: Any) -> None:
         print(json.dumps(event), file=pipe, flush=True)
 
+    importlib.import_module("torch._dynamo")  # now, or the first call would be timed for it
     source = targets.split(job["target"])[0]
     setup = ("from opwright.tools.targets import load", f"module_ = load({source!r})")
     probes = driver.choose_probes(job["only"], job["skip"])

@@ -75,7 +75,7 @@ def _rung(session: Session, name: str, size: int) -> list[Case]:
 
 def _cost(session: Session, case: Case) -> tuple[float, float]:
     """The work that torch can see, and as a safety net for what it cannot, the CPU time of the operator."""
-    with _Work() as work:
+    with _Work() as work:  # type: ignore[no-untyped-call]
         session.execute(Run(case, "reference" if session.has_reference else "op"))
     seconds = math.inf
     for _ in range(2):
@@ -89,5 +89,5 @@ def _forecast(old_size: int, old_cost: float, size: int, cost: float, following:
     """Cost grows at least in step with size, and at most with its cube."""
     power = math.log(cost / old_cost) / math.log(size / old_size) if old_size and old_cost and cost else 0
     if power < 0.5:  # fixed costs still hide the rest
-        return cost * (following / size) ** 0.5
+        return cost * math.sqrt(following / size)
     return float(cost * (following / size) ** min(max(power, 1), 3))

@@ -5,18 +5,19 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
-import torch
 from torch import Tensor
 
 from opwright.tools.check import refusals
-from opwright.tools.check.cases import Case, evaluate, is_unique
+from opwright.tools.check.cases import Case, is_sorted, is_unique
 from opwright.tools.check.resizing import is_index
 from opwright.tools.check.running import Run
 from opwright.tools.check.session import Session
 from opwright.tools.tensors import first_line
 
+Layout = tuple[str, Callable[[Tensor], bool]]  # an expression, and the tensors to which it applies
+
 # Each keeps at least as much memory as a contiguous tensor, so a kernel that ignores strides is wrong, not dead.
-_LAYOUTS: dict[str, tuple[str, Callable[[Tensor], bool]]] = {
+_LAYOUTS: dict[str, Layout] = {
     "transposed": ("{0}.transpose(0, -1).contiguous().transpose(0, -1)", lambda t: t.dim() > 1),
     "column-major": ("{0}.mT.contiguous().mT", lambda t: t.dim() > 2),
     "sliced with a step": ("torch.stack([{0}, torch.zeros_like({0})], -1)[..., 0]", lambda t: t.dim() > 0),
@@ -25,7 +26,10 @@ _LAYOUTS: dict[str, tuple[str, Callable[[Tensor], bool]]] = {
     "channels-last": ("{0}.movedim(1, -1).contiguous().movedim(-1, 1)", lambda t: t.dim() > 3),
     "expanded": ("{0}[:1].expand_as({0})", lambda t: t.dim() > 0 and len(t) > 1),
 }
-_FROM_SUM = "{0}.flatten()[0].expand_as({0})"
+_INCOMING: dict[str, Layout] = {
+    "expanded as by .sum()": ("{0}.flatten()[0].expand_as({0})", lambda t: t.numel() > 1),
+    **_LAYOUTS,
+}
 
 
 def probe(session: Session) -> None:
@@ -40,10 +44,13 @@ def probe(session: Session) -> None:
         _compare(session, session.run(labelled, strided), session.run(labelled, dense if name == "expanded" else "op"))
         if session.failed("layout"):
             break
+    _vary_incoming(session, case)
+
+
+def _vary_incoming(session: Session, case: Case) -> None:
     run = session.run(case)
     incoming = list(session.execute(run).incoming.values())
-    layouts = {"that of a sum": (_FROM_SUM, lambda t: t.numel() > 1), **_LAYOUTS}
-    for name, (template, applies) in layouts.items():
+    for name, (template, applies) in _INCOMING.items():
         if any(map(applies, incoming)) and not session.failed("layout/gradient"):
             if not all(map(applies, incoming)):
                 shapes = {tuple(t.shape) for t in incoming if applies(t)}
@@ -77,7 +84,7 @@ def _choices(session: Session, case: Case) -> Iterator[tuple[str, str, list[int]
 
 
 def _is_special(indices: Tensor) -> bool:
-    return is_unique(indices) or bool(torch.equal(indices, evaluate("t.sort().values", t=indices)))
+    return is_unique(indices) or is_sorted(indices)
 
 
 def _compare(session: Session, run: Run, plain: Run) -> None:
@@ -85,7 +92,7 @@ def _compare(session: Session, run: Run, plain: Run) -> None:
     want = session.execute(plain)
     if want.error or want.backward_error:
         return  # equal rows can be out of its domain
-    # The plain call first: what goes wrong with memory here has the layout for its cause.
+    # Among guards first. What goes wrong with memory here has the layout for its cause.
     got = session.execute(replace(run, context="guarded(0x00, 0x00)"))
     session.row.cases += 1
     if got.error and refusals.is_out_of_bounds(got.error):

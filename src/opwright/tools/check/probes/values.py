@@ -11,7 +11,7 @@ from torch import Tensor
 
 from opwright.tools.check.cases import Case, Input, keep_structure, noise_like, resample
 from opwright.tools.check.compare import Judge, Mismatch, Rigour
-from opwright.tools.check.probes import gradients
+from opwright.tools.check.probes import gradients, special_points
 from opwright.tools.check.report import Severity
 from opwright.tools.check.running import Outcome, Run
 from opwright.tools.check.session import Session
@@ -147,7 +147,7 @@ def _check_gradients(session: Session, name: str, case: Case) -> None:
     if got is None or got.error or got.backward_error:
         return
     gradients.verify_near(session, case, "gradient")
-    gradients.verify_at(session, case)
+    special_points.verify_at(session, case)
     # Those ran in float64, where less overflows.
     if not all(got.gradient(i).isfinite().all() for i in got.run.wrt):
         judge = session.oracle(got.run) or session.own_oracle(got.run)

@@ -1,0 +1,71 @@
+"""No false alarms: on torch's own operators, and on this project's examples."""
+
+import importlib
+
+import pytest
+import torch
+from check.sound import operators
+
+import opwright as ow
+from opwright.tools import targets
+
+QUICK = {"amax", "gather", "floor", "cholesky", "add_", "dropout", "Linear", "softmax", "nonzero", "complex mul"}
+
+
+def slow_unless(names, quick):
+    return [name if name in quick else pytest.param(name, marks=pytest.mark.slow) for name in names]
+
+
+@pytest.mark.parametrize("name", slow_unless(operators(), QUICK))
+def test_torch_operator(name):
+    sound = operators()[name]
+    report = ow.check(sound.op, *sound.args, reference=sound.reference, kwargs=sound.kwargs)
+    report.assert_ok()
+    assert sum(row.cases for row in report.rows) >= 10
+
+
+@pytest.mark.parametrize(
+    "name", slow_unless(["adam", "nms", "ncrelu", "pointwise", "recurrence", "rms_norm", "opencv_ops"], {"adam"})
+)
+def test_example_from_its_declaration(name):
+    try:
+        importlib.import_module(name).lib.build(device="cpu")
+    except ow.BuildError:
+        if name != "opencv_ops":
+            raise
+        pytest.skip("needs OpenCV")
+    for target in targets.find(name):
+        report = ow.check(target.function)
+        report.assert_ok()
+        assert {"example", "layouts", "sizes", "values", "vmap", "fake", "compile"} <= {
+            r.probe for r in report.rows if r.cases
+        }
+
+
+def test_another_order_of_summation_is_no_finding():
+    def one_by_one(x):
+        wide = x.float() if x.itemsize < 4 else x
+        return torch.from_numpy(wide.detach().numpy().cumsum(-1)[..., -1]).to(x.dtype)  # numpy adds in the same dtype
+
+    report = ow.check(one_by_one, torch.rand(4, 6), reference=lambda x: x.sum(-1), only=["dtypes"])
+    assert not report.findings
+
+
+def test_a_reference_that_computes_in_float32_is_not_held_against_float64():
+    report = ow.check(torch.tanh, torch.randn(9), reference=lambda x: x.float().tanh().to(x.dtype), only=["dtypes"])
+    assert not report.findings
+    assert any("the reference itself does not keep" in item for item in report.untried)
+
+
+def test_either_slope_is_fine_at_a_kink():
+    x = torch.tensor([0.0, 1.0, -1.0, 0.0])
+    assert not ow.check(torch.relu, x, reference=lambda x: x.clamp_min(0), only=["gradient", "values"]).findings
+
+
+def test_a_straight_through_estimator_is_no_finding(lib):
+    @lib.elementwise("return x * (x + detach(rint(x) - x));")
+    def quantised(x: torch.Tensor) -> torch.Tensor: ...
+
+    report = ow.check(quantised, only=["gradient"])
+    assert not report.findings
+    assert "gradient: finite differences, since the body calls detach()" in report.untried
