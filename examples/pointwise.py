@@ -39,7 +39,7 @@ def swiglu(gate: Tensor, value: Tensor) -> Tensor:
     return x * tanh(log1p(exp(x)));
 """)
 def mish(x: Tensor, threshold: float = 20.0) -> Tensor:
-    return x * torch.tanh(F.softplus(x, threshold=threshold))
+    return torch.where(x > threshold, x, x * torch.tanh(F.softplus(x)))
 
 
 if __name__ == "__main__":

@@ -162,8 +162,9 @@ def test_export_records_the_public_name(op):
 @pytest.mark.filterwarnings("ignore")
 def test_tracers_see_the_public_operator(op):
     args, others = inputs(op), inputs(op)
-    traced = torch.jit.trace(lambda *a: op(*a), tuple(args))
-    assert op.name in str(traced.graph)
-    torch.testing.assert_close(traced(*others), op.reference(*others))
+    if hasattr(torch.jit, "trace"):  # 2.16 has none
+        traced = torch.jit.trace(lambda *a: op(*a), tuple(args))
+        assert op.name in str(traced.graph)
+        torch.testing.assert_close(traced(*others), op.reference(*others))
     graph = torch.fx.symbolic_trace((lambda x: op(x)) if len(args) == 1 else (lambda x, y: op(x, y)))
     torch.testing.assert_close(graph(*others), op.reference(*others))

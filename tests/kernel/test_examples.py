@@ -24,6 +24,11 @@ def with_gradients(function, *args):
     return [out, *torch.autograd.grad(out, args, grad)]
 
 
+def clamp_passes_at_the_bound():
+    """It does in torch 2.13, and not in 2.16."""
+    return bool(with_gradients(lambda x: x.clamp_min(0), torch.zeros(1))[1])
+
+
 def test_ncrelu_row():
     out = ncrelu(torch.tensor([[1.4514, -0.8942, 0.9039]]))
     assert torch.equal(out, torch.tensor([[1.4514, 0, 0.9039, 0, -0.8942, 0]]))
@@ -34,7 +39,13 @@ def test_ncrelu_row():
 def test_ncrelu_with_zeros_and_nan(shape, dtype):
     x = torch.randint(-2, 3, shape[::-1]).to(dtype).permute(*reversed(range(len(shape))))
     x[x == 2] = torch.nan
-    expected = with_gradients(lambda x: torch.cat([x.clamp(min=0), x.clamp(max=0)], 1), x)
+
+    def clamps(x):
+        if clamp_passes_at_the_bound():
+            return torch.cat([x.clamp(min=0), x.clamp(max=0)], 1)
+        return torch.cat([torch.where(x == 0, x, clamped) for clamped in (x.clamp(min=0), x.clamp(max=0))], 1)
+
+    expected = with_gradients(clamps, x)
     torch.testing.assert_close(with_gradients(ncrelu, x), expected, rtol=0, atol=0, equal_nan=True)
 
 

@@ -1,0 +1,46 @@
+"""Draws the README's chart: python benchmarks/chart.py figures.json docs/speed.svg, after run.py --json."""
+
+import json
+import sys
+from pathlib import Path
+
+import matplotlib.pyplot as plt
+
+OURS, LIGHT, RIVAL = "#1f5fa8", "#8db8e4", "#8a8a8a"
+
+
+def draw_leads(axes, records):
+    threads = max(record["threads"] for record in records)
+    for offset, size, colour in ((-0.2, "1M", LIGHT), (0.2, "16M", OURS)):
+        chosen = [record for record in records if (record["size"], record["threads"]) == (size, threads)]
+        places = [i + offset for i in range(len(chosen))]
+        axes.bar(places, [record["lead"] for record in chosen], 0.4, color=colour, label=f"{size} elements")
+    axes.set_xticks(range(len(chosen)), [record["operator"] for record in chosen], rotation=45, ha="right")
+    axes.axhline(1, color="black", linewidth=0.8)
+    axes.set_title("Forward plus backward, against the faster\nof eager and torch.compile", loc="left")
+    axes.set_ylabel("times as fast")
+    axes.legend(frameon=False, ncols=2)
+
+
+def draw_builds(axes, seconds):
+    names = [name for name in ("load_inline", "opwright, empty cache", "tvm-ffi", "opwright") if name in seconds]
+    colours = [OURS if name.startswith("opwright") else RIVAL for name in names]
+    bars = axes.barh([name.replace(", ", ",\n") for name in names], [seconds[name] for name in names], color=colours)
+    axes.bar_label(bars, fmt="%.2f s", padding=3)
+    axes.margins(x=0.25)
+    axes.invert_yaxis()
+    axes.set_title("A new operator,\nto its first gradient", loc="left")
+    axes.set_xlabel("seconds")
+
+
+def main() -> None:
+    figures = json.loads(Path(sys.argv[1]).read_text())
+    plt.rcParams.update({"axes.spines.top": False, "axes.spines.right": False, "svg.fonttype": "none"})
+    figure, (left, right) = plt.subplots(1, 2, figsize=(10, 3.6), width_ratios=(5, 3), layout="constrained")
+    draw_leads(left, figures["contiguous"])
+    draw_builds(right, figures["builds"])
+    figure.savefig(sys.argv[2], metadata={"Date": None} if sys.argv[2].endswith(".svg") else None)
+
+
+if __name__ == "__main__":
+    main()
