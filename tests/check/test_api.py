@@ -189,3 +189,53 @@ def test_every_option_of_a_declaration_is_tried(lib):
 def test_a_bad_request_is_refused(call, message):
     with pytest.raises(ow.Error, match=message):
         call(torch.randn(3))
+
+
+def test_randomness_that_the_reference_lacks_is_an_error():
+    report = ow.check(lambda x: x + 1e-6 * torch.rand_like(x), torch.randn(3), reference=torch.clone, **QUICK)
+    assert kinds(report) == {"nondeterminism"}
+    raises_as_pasted(report)
+
+
+def test_a_result_in_too_narrow_a_dtype():
+    report = ow.check(lambda x: 2 * x.float(), torch.randn(3), reference=lambda x: 2 * x, only=["dtypes"])
+    assert kinds(report) == {"dtype"} and "is float32, but the reference gives float64" in report.findings[0].message
+    raises_as_pasted(report)
+
+
+def test_declared_integer_dtypes_are_tried(make_library):
+    lib = make_library(
+        code="""
+        template <class T>
+        void halve_cpu(ow::In<T, 1> x, ow::Out<T, 1> out) {
+          for (int64_t i = 0; i < x.size(0); ++i) out(i) = std::is_integral_v<T> ? x(i) / 2 : floor(x(i) / 2.0);
+        }"""
+    )
+
+    @lib.kernel(cpu="halve_cpu", dtypes=(torch.float32, torch.int32))
+    def halve(x: Annotated[Tensor, "n"]) -> Annotated[Tensor, "n"]:
+        return x // 2  # C++ rounds a negative quotient the other way
+
+    report = ow.check(halve, only=["dtypes"])
+    assert kinds(report) == {"dtype"} and "in int32" in report.findings[0].message
+    raises_as_pasted(report)
+
+
+def test_a_kernel_for_cuda_alone_is_emulated_and_says_so(make_library):
+    lib = make_library(
+        cuda_code="""
+        template <class T>
+        __global__ void negate_kernel(ow::In<T, 1> x, ow::Out<T, 1> out) {
+          if (threadIdx.x < x.size(0)) out(threadIdx.x) = -x(threadIdx.x);
+        }
+        template <class T>
+        void negate_cuda(ow::In<T, 1> x, ow::Out<T, 1> out) { ow::launch(negate_kernel<T>, {1, 64}, x, out); }"""
+    )
+
+    @lib.kernel(cuda="negate_cuda", dtypes=(torch.float32,))
+    def negate(x: Annotated[Tensor, "n"]) -> Annotated[Tensor, "n"]:
+        return -x
+
+    report = ow.check(negate, only=["sizes"])
+    assert kinds(report) == {"unwritten"} and "emulated on the CPU" in str(report)
+    raises_as_pasted(report)

@@ -97,6 +97,10 @@ _ADVICE = {
         "State survives between calls, randomness is drawn inside the kernel, or threads race.",
         "Make the result a function of the arguments: pass seeds in, and give each thread its own accumulator.",
     ),
+    "nondeterminism/random": (
+        "Noise or dropout is applied inside. That is fine if it is meant, but a compiler may merge two equal calls.",
+        "Take the random numbers, or a seed tensor, as an argument.",
+    ),
     "threads": (
         "Threads share a variable, or work that depends on earlier items is split between them.",
         "Split only independent items, and use per-thread sums or ow::atomic_add.",

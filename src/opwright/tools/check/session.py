@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import torch
 
@@ -88,26 +88,19 @@ class Session:
         details = (run.function, run.wrt, run.incoming, run.context, run.case.eps) if run else (probe,)
         identity = repr((label, *details))
         if fatal := self.options.fatal.get(identity) or self.options.fatal.get(probe):
-            kind, what = fatal
-            if run and identity in self.options.fatal:
-                who = (
-                    "the reference"
-                    if run.function == "reference"
-                    else "the call or its backward"
-                    if run.wrt
-                    else "the call"
-                )
-                self.find(kind, f"On {label}, {who} {what}.", lambda: self.writer.repeat(Outcome(run)))
-            else:
-                again = f"only=[{probe!r}], seed={self.options.seed}, huge={self.options.huge}"
-                self.find(
-                    kind,
-                    f"In the {probe} probe, the worker {what}.",
-                    lambda: self.writer.recheck(self.subject.example, again),
-                )
-            self.row.untried.append(f"whatever follows the {kind}")
+            self._report_death(*fatal, run if identity in self.options.fatal else None)
             raise Abandoned
         self.progress(probe, label, identity)
+
+    def _report_death(self, kind: str, what: str, run: Run | None) -> None:
+        self.row.untried.append(f"whatever follows the {kind}")
+        if run:
+            who = "the reference" if run.function == "reference" else "the call" + " or its backward" * bool(run.wrt)
+            self.find(kind, f"On {run.case.label}, {who} {what}.", partial(self.writer.repeat, Outcome(run)))
+        else:
+            options = f"only=[{self.row.probe!r}], seed={self.options.seed}, huge={self.options.huge}"
+            script = partial(self.writer.recheck, self.subject.example, options)
+            self.find(kind, f"In the {self.row.probe} probe, the worker {what}.", script)
 
     def execute(self, run: Run) -> Outcome:
         self.announce(run.case.label, run)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 
 import torch
 
@@ -13,7 +14,7 @@ from opwright.tools.check.cases import Case, Input, direction
 from opwright.tools.check.compare import Judge, Rigour
 from opwright.tools.check.probes.ladders import ladders
 from opwright.tools.check.report import Severity
-from opwright.tools.check.running import Run
+from opwright.tools.check.running import Outcome, Run
 from opwright.tools.check.session import Session
 from opwright.tools.tensors import first_line, is_inexact
 
@@ -93,6 +94,8 @@ def _examine(session: Session, case: Case, diagnosis: str) -> bool:
             session.row.unsupported.append(f"{case.label.rpartition(' ')[2]}: {first_line(got.error)}")
         return False
     session.backward_holds(got, "dtype")
+    if judge:
+        _check_result_types(session, got, judge)
     source = "the reference" if judge else "float64"
     judge = judge or session.own_oracle(run) or _narrow_oracle(session, run)
     if judge is None:
@@ -111,6 +114,18 @@ def _examine(session: Session, case: Case, diagnosis: str) -> bool:
     source = "float32" if judge.want.run.case.eps > 1e-10 and not session.has_reference else source
     session.differs("dtype" if broken else "precision", got, judge, mismatch, source, severity)
     return not broken
+
+
+def _check_result_types(session: Session, got: Outcome, judge: Judge) -> None:
+    """A result is held to the precision of its own dtype, so that must not be less than is due."""
+    for key, value in got.values.items():
+        if key.role == "result" and is_inexact(value) and torch.finfo(value.dtype).eps > got.run.case.eps > 0:
+            expected = (judge.peer or judge.want).values.get(key, value)
+            if is_inexact(expected) and torch.finfo(expected.dtype).eps < torch.finfo(value.dtype).eps:
+                what, types = session.describe(key, got), [dtype_name(t.dtype) for t in (value, expected)]
+                message = f"On {got.run.case.label}, {what} is {types[0]}, but the reference gives {types[1]}."
+                lines = [*session.writer.observe(got, key, "got"), f"assert got.dtype == {expected.dtype}, got.dtype"]
+                session.find("dtype", message, partial(session.writer.script, got.run.case, "\n".join(lines)))
 
 
 def _narrow_oracle(session: Session, run: Run) -> Judge | None:

@@ -30,6 +30,7 @@ def probe(session: Session) -> None:
         raise Error(f"{subject.name} returns no tensor and is not declared to mutate one; there is nothing to check.")
     session.floors |= {key: _usual_size(value) for key, value in outcome.values.items()}
     if outcome.random:
+        _check_randomness(session)
         session.random = session.writer.random = True
         session.has_reference = False
         session.row.untried.append("comparisons that move elements: it draws from torch's random generator")
@@ -63,6 +64,20 @@ def _learn_structure(session: Session) -> None:
 
     session.namespace["peek"] = peek
     session.execute(Run(subject.example, "peek", context="guarded(0x00, 0x00)"))
+
+
+def _check_randomness(session: Session) -> None:
+    """Every call here starts from one seed, which would hide randomness that nobody meant."""
+    subject = session.subject
+    if session.has_reference and session.execute(Run(subject.example, "reference")).random:
+        return
+    must_be_pure = session.has_reference or subject.spec is not None
+    call = f"op({', '.join(f'{name}.clone()' for name in subject.names)})"
+    body = f"torch.testing.assert_close({call}, {call}, rtol=0, atol=0)"
+    message = "It draws from torch's random generator, so its results vary between calls."
+    message += " The reference does not." * session.has_reference
+    script = partial(session.writer.script, subject.example, body)
+    session.find("nondeterminism/random", message, script, "error" if must_be_pure else "warning")
 
 
 def _check_repeats(session: Session, first: Outcome) -> None:

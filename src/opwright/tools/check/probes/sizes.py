@@ -27,15 +27,14 @@ def all_at_once(session: Session) -> list[Case]:
 def probe(session: Session) -> None:
     if not session.dimensions.sizes:
         session.row.untried.append("the example has no dimension that can change")
-    for cases in (ladders(session), all_at_once(session), _scalars(session)):
+    for cases in (ladders(session), all_at_once(session), _all_ones(session)):
         for case in cases:
             _examine(session, case)
     if session.large:
         session.row.remarks.append(f"up to {max(t.numel() for c in session.large for t in c.tensors):,} elements")
 
 
-def _scalars(session: Session) -> list[Case]:
-    """Everything at one."""
+def _all_ones(session: Session) -> list[Case]:
     ones = dict.fromkeys(session.dimensions.sizes, 1)
     case = resize(session.subject, session.dimensions, ones, session.options.seed) if len(ones) > 1 else None
     return [case] if case else []
@@ -87,11 +86,7 @@ def probe_threads(session: Session) -> None:
         session.row.untried.append("it is random" if session.random else "it does not run on the CPU's threads")
         return
     large = session.large or [case for case in ladders(session, RUNGS[4:]) if session.accepts(case)]
-    longest = {
-        max(range(t.dim()), key=t.size) if t.dim() else 0: c
-        for c in large
-        for t in [max(c.tensors, key=lambda t: t.numel())]
-    }
+    longest = {_longest_axis(case): case for case in sorted(large, key=lambda case: case.numel)}
     for case in [*session.bases, *longest.values()]:
         want = session.execute(session.run(case, context="using_threads(1)"))
         for threads in (2, 3, 3) if want.error is None else ():
@@ -103,3 +98,8 @@ def probe_threads(session: Session) -> None:
             else:
                 session.expect_same(got, want, "threads", "one thread")
     session.row.remarks.append("1, 2 and 3")
+
+
+def _longest_axis(case: Case) -> int:
+    shape = max(case.tensors, key=lambda tensor: tensor.numel()).shape
+    return shape.index(max(shape)) if shape else 0
