@@ -109,7 +109,7 @@ class Compiler:
             index = loops.index((body, orders, "float" if first.dtype == torch.float32 else "double"))
             present = sum(1 << i for i, tensor in enumerate(tensors) if tensor is not None)
             data = torch.stack([torch.zeros_like(first) if tensor is None else tensor for tensor in tensors])
-            data = data[:, torch.arange(-len(first) // 16 * -16) % len(first)]
+            data = data[:, torch.arange(-len(first) // 32 * -32) % len(first)]
             arguments = map(str, (index, data.shape[1], present, p, n, int(flag)))
             raw = bytes(data.contiguous().view(torch.uint8).flatten().tolist())
             output = subprocess.run([*command, *arguments], input=raw, capture_output=True, check=True).stdout

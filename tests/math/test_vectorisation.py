@@ -12,9 +12,10 @@ EVERYWHERE = [
     "if (x > p) return x; return x * tanh(softplus(x));",
     "if (x < -1) return y; if (x < 0 || exp(y) > 2) return 1; if (x > 1 && y < 0) return sqrt(x); return x * y;",
     "return flag ? max(x, y) : clamp(x, -p, p) * (y > 0) + detach(rint(x));",
+    "T r = x > y ? x : y; return (flag ? r : x) * (r < p ? r : p) * log(p);",
     "const double c[] = {1, 2, 3, 4, 5.5}; T r = 0; for (double k : c) r = r * x + k; return r;",
 ]
-IN_FLOAT = ["return sin(x) * pow(abs(x), p) + atan2(x, p);"]
+IN_FLOAT = ["return pow(abs(x), p) + atan2(x, p);", "return x > 0 ? sin(x) * cos(p) : 1;"]
 WITH_GCC = ["T r = x; for (int i = 0; i < n; ++i) r = r > 1 ? r * 0.5 : sigmoid(r) + y; return r;"]
 
 

@@ -9,12 +9,14 @@ _GCC = (
     # These copy or move code around branches, until the branches can no longer become selects.
     "-fno-split-paths",
     "-fno-split-loops",
-    "-fno-tree-partial-pre",
+    "-fno-tree-loop-distribution",
     "-fno-tree-loop-distribute-patterns",
     # A body's loop with a constant count vectorises once it is unrolled.
     "--param=max-completely-peel-times=32",
     "--param=max-completely-peeled-insns=4000",
     "--param=max-peel-branches=256",
+    # This would hoist `flag ? x : y` as a choice between two addresses, and leave both values in memory.
+    "-fno-tree-loop-im",
     # One copy of the loop for each way that a branch on a parameter can go.
     "--param=max-unswitch-insns=2000",
     # Dual numbers are large structs, and must become separate variables.

@@ -89,6 +89,7 @@ struct Derivatives<F, T, Indices<I...>, Indices<O...>> {
 #pragma GCC unroll 1
 #endif
       for (int i = 0; i < F::inputs; ++i) {
+        asm volatile("");  // vectorising the turns would undo the saving
         const OneWay arguments[] = {OneWay::of({in[I].number, set, Tangent::where(-Flag(i == I), V(1))})...};
         OneWay results[F::outputs];
         F::apply(arguments, results, scalars, present);

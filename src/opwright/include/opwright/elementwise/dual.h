@@ -88,4 +88,21 @@ OW_INLINE Plain<V> plain(const Dual<V, I...>& x) {
   return plain(x.value);
 }
 
+// An assignment that moves a first-order dual number part by part. For higher orders that costs too much build time.
+template <class V>
+OW_INLINE void assign(V& to, const V& from) {
+  to = from;
+}
+
+template <class V, int... I>
+OW_INLINE void assign(Dual<V, I...>& to, const Dual<V, I...>& from) {
+  if constexpr (sizeof(V) == sizeof(Plain<V>)) {
+    to.value = from.value;
+    to.from_tensor = from.from_tensor;
+    ((to.tangents[I].value = from.tangents[I].value, to.tangents[I].live = from.tangents[I].live), ...);
+  } else {
+    to = from;
+  }
+}
+
 }  // namespace ow::math

@@ -11,7 +11,7 @@ struct Results {
   T items[count];
 
   template <class... Items>
-  OW_INLINE Results(const Items&... values) : items{T(values)...} {
+  OW_INLINE Results(Items... values) : items{T(values)...} {
     static_assert(sizeof...(Items) == count, "the body must return one value for each tensor in the return annotation");
   }
 };

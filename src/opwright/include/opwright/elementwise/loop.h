@@ -15,6 +15,32 @@ constexpr int vector_bytes = 32;
 constexpr int vector_bytes = 16;
 #endif
 
+// Vector code for wider dual numbers than this, as in most third derivatives, takes too long to compile.
+constexpr int max_vector_width = 20;
+
+// Whole strips of this many elements leave no remainder, for which the compiler would add a scalar copy of the body.
+constexpr int strip = 32;
+
+// Apart from the loop, because the pragma would turn arrays that are declared inside it into one copy for each lane.
+template <class F, class S, int... I, int... O>
+OW_INLINE void evaluate_at(int64_t i, S* const* data, const abi::Scalar* scalars, uint64_t present, Indices<I...>,
+                           Indices<O...>) {
+  const S in[] = {data[I][i]...};
+  S out[F::outputs];
+  evaluate<F>(in, out, scalars, present);
+  ((data[F::inputs + O][i] = out[O]), ...);
+}
+
+#if defined(__clang__)
+template <class F, class S>
+OW_INLINE void evaluate_all(int64_t count, S* const* data, const abi::Scalar* scalars, uint64_t present) {
+#pragma clang loop vectorize(assume_safety) vectorize_width(vector_bytes / sizeof(S)) \
+    interleave_count(vector_bytes == 64 ? 2 : 4)
+  for (int64_t i = 0; i < count; ++i) {
+    evaluate_at<F>(i, data, scalars, present, IndicesTo<F::inputs>(), IndicesTo<F::outputs>());
+  }
+}
+#else
 // A math function is one long chain of dependent instructions, so only several vectors at once keep a processor busy.
 // g++ has no setting for that, but takes as many elements at a time as a vector holds of the loop's narrowest type.
 // So the loop also reads a type of this size, and throws the result away.
@@ -35,55 +61,16 @@ OW_INLINE auto read_narrow(const void* data, int64_t i) {
     return read(uint32_t());
 }
 
-// Whole strips of this many elements leave no remainder, for which the compiler would add a scalar copy of the body.
-constexpr int strip = 32;
-
-// Apart from the loop, because the pragma would turn arrays that are declared inside it into one copy for each lane.
-template <class F, class S, int... I, int... O>
-OW_INLINE void evaluate_at(int64_t i, S* const* data, const abi::Scalar* scalars, uint64_t present, Indices<I...>,
-                           Indices<O...>) {
-  const S in[] = {data[I][i]...};
-  S out[F::outputs];
-  evaluate<F>(in, out, scalars, present);
-  ((data[F::inputs + O][i] = out[O]), ...);
-}
-
 template <class F, class S>
-OW_INLINE void evaluate_strips(int64_t count, S* const* data, const abi::Scalar* scalars, uint64_t present) {
-  count &= -strip;
-#if defined(__clang__)
-#pragma clang loop vectorize(assume_safety) vectorize_width(vector_bytes / sizeof(S)) \
-    interleave_count(vector_bytes == 64 ? 2 : 4)
-  for (int64_t i = 0; i < count; ++i) {
-    evaluate_at<F>(i, data, scalars, present, IndicesTo<F::inputs>(), IndicesTo<F::outputs>());
-  }
-#else
-  decltype(read_narrow<pace_bytes<S>>(data, 0)) ignored = 0;
+OW_INLINE void evaluate_paced(int64_t count, S* const* data, const abi::Scalar* scalars, uint64_t present) {
+  decltype(read_narrow<pace_bytes<S> >(data, 0)) ignored = 0;
 #pragma omp simd
   for (int64_t i = 0; i < count; ++i) {
-    // Mixed widths would keep g++ from vectorising across a loop in the body.
-    if constexpr (integers<F> == 0) ignored |= read_narrow<pace_bytes<S>>(data[0], i);
+    // Mixed types would keep g++ from vectorising across a loop in the body. Wide dual numbers are work enough.
+    if constexpr (integers<F> == 0 && width<F> <= 5) ignored |= read_narrow<pace_bytes<S> >(data[0], i);
     evaluate_at<F>(i, data, scalars, present, IndicesTo<F::inputs>(), IndicesTo<F::outputs>());
   }
   asm volatile("" : : "r"(ignored));
-#endif
-}
-
-// Runs half a strip, from `start`, by repeating it to make a whole one.
-template <class S>
-__attribute__((noinline)) void finish_half(abi::Loop* loop, int inputs, int outputs, int64_t start, S* const* data,
-                                           const abi::Scalar* scalars, uint64_t present) {
-  constexpr int half = strip / 2;
-  alignas(64) S copies[abi::max_operands][strip];
-  void* pointers[abi::max_operands];
-  for (int i = 0; i < inputs + outputs; ++i) {
-    pointers[i] = copies[i];
-    if (i >= inputs) continue;
-    __builtin_memcpy(copies[i], data[i] + start, half * sizeof(S));
-    __builtin_memcpy(copies[i] + half, data[i] + start, half * sizeof(S));
-  }
-  loop(strip, pointers, scalars, present);
-  for (int i = inputs; i < inputs + outputs; ++i) __builtin_memcpy(data[i] + start, copies[i], half * sizeof(S));
 }
 
 // Whether each int parameter is 2 or more, and fits an int.
@@ -97,25 +84,39 @@ OW_INLINE bool all_plural(const abi::Scalar* scalars) {
   }
 }
 
+template <class F, class S>
+OW_INLINE void evaluate_all(int64_t count, S* const* data, const abi::Scalar* scalars, uint64_t present) {
+  // g++ vectorises across a loop in the body only where it knows that this loop runs at all. In this copy it does.
+  if constexpr (integers<F> != 0) {
+    if (all_plural<integers<F> >(scalars)) return evaluate_paced<F>(count, data, scalars, present);
+  }
+  evaluate_paced<F>(count, data, scalars, present);
+}
+#endif
+
+template <class F, class S, int... K>
+OW_INLINE void evaluate_arrays(int64_t count, void* const* data, const abi::Scalar* scalars, uint64_t present,
+                               Indices<K...>) {
+  S* const arrays[] = {static_cast<S*>(data[K])...};  // read before the loop, since nothing would hoist them out of it
+  if constexpr (width<F> <= max_vector_width) {
+    evaluate_all<F>(count, arrays, scalars, present);
+  } else {
+    for (int64_t i = 0; i < count; ++i) {
+      evaluate_at<F>(i, arrays, scalars, present, IndicesTo<F::inputs>(), IndicesTo<F::outputs>());
+      asm volatile("");  // keeps the vectoriser away
+    }
+  }
+}
+
 }  // namespace detail
 
-// An abi::Loop. `count` must be a multiple of 16; a multiple of 32 is a little quicker.
+// An abi::Loop. `count` must be a multiple of 32.
 template <class F, class S>
 __attribute__((flatten)) void loop(int64_t count, void* const* __restrict data, const abi::Scalar* __restrict scalars,
                                    uint64_t present) {
   static_assert(F::inputs + F::outputs <= abi::max_operands, "this derivative has too many inputs and outputs");
-  S* const* const arrays = reinterpret_cast<S* const*>(data);
-  if (count % detail::strip != 0) {
-    detail::finish_half(loop<F, S>, F::inputs, F::outputs, count & -detail::strip, arrays, scalars, present);
-  }
-#if !defined(__clang__)
-  // g++ vectorises across a loop in the body only where it knows that this loop runs at all. In this copy it does.
-  if constexpr (detail::integers<F> != 0) {
-    if (detail::all_plural<detail::integers<F>>(scalars))
-      return detail::evaluate_strips<F>(count, arrays, scalars, present);
-  }
-#endif
-  detail::evaluate_strips<F>(count, arrays, scalars, present);
+  detail::evaluate_arrays<F, S>(count & -detail::strip, data, scalars, present,
+                                detail::IndicesTo<F::inputs + F::outputs>());
 }
 
 }  // namespace ow

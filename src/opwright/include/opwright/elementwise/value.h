@@ -18,51 +18,44 @@ struct Hidden {
   };
 };
 
-// What functions take. Getting here from a Value is a conversion, so a user's function of the same name wins.
 template <class Kind>
-struct Operand {
+struct Value {
   using Number = typename Kind::Number;
   using Scalar = typename Kind::Scalar;
   Number number;
 
-  Operand() = default;
-  OW_INLINE Operand(Kind, const Number& number) : number(number) {}
-  template <class A, class = constants::ForNumbers<void, A>>
-  OW_INLINE constexpr Operand(A constant) : number(convert(constant)) {}
-
- private:
-  template <class A>
-  static OW_INLINE constexpr Scalar convert(A constant) {
-    return static_cast<Scalar>(constant);
-  }
-  // g++ does not vectorise a cast from bool.
-  static OW_INLINE Scalar convert(bool constant) {
-    return math::blend(math::mask<Scalar>(constant), Scalar(1), Scalar(0));
-  }
-};
-
-template <class Kind>
-struct Value : Operand<Kind> {
-  using Argument = const Operand<Kind>&;
-  using typename Operand<Kind>::Number;
-  using typename Operand<Kind>::Scalar;
-
   Value() = default;
-  static OW_INLINE Value of(const Number& number) { return {Kind(), number}; }
-  OW_INLINE Value(Kind, const Number& number) : Operand<Kind>(Kind(), number) {}
+  // `a > b ? a : b` chooses between two addresses. g++ vectorises that only if the copy is made part by part.
+  OW_INLINE Value(const Value& other) { math::assign(number, other.number); }
+  OW_INLINE Value& operator=(const Value& other) {
+    math::assign(number, other.number);
+    return *this;
+  }
+  OW_INLINE Value(Kind, const Number& number) : number(number) {}
   template <class A, class = constants::ForNumbers<void, A>>
-  OW_INLINE constexpr Value(A constant) : Operand<Kind>(constant) {}
+  OW_INLINE constexpr Value(A constant) : number(convert(constant)) {}
+
+  static OW_INLINE Value of(const Number& number) { return {Kind(), number}; }
+
+  // What named functions take. Getting here is a conversion, so a user's function of the same name wins.
+  struct Argument {
+    Number number;
+
+    OW_INLINE Argument(Value value) : number(value.number) {}
+    template <class A, class = constants::ForNumbers<void, A>>
+    OW_INLINE Argument(A constant) : Argument(Value(constant)) {}
+  };
 
   template <class A, class = constants::ForNumbers<void, A>>
   OW_INLINE explicit operator A() const {
     static_assert(!constants::is_real<A>,
                   "converting a T to float or double would lose its derivative: keep it a T, and use detach(x) "
                   "where the derivative should stop");
-    return static_cast<A>(math::plain(this->number));
+    return static_cast<A>(math::plain(number));
   }
 
-  OW_INLINE Value operator+() const { return *this; }
-  OW_INLINE Value operator-() const { return {Kind(), -this->number}; }
+  friend OW_INLINE Value operator+(Value x) { return x; }
+  friend OW_INLINE Value operator-(Value x) { return {Kind(), -x.number}; }
   OW_INLINE Value& operator++() { return *this += 1; }
   OW_INLINE Value& operator--() { return *this -= 1; }
   OW_INLINE Value operator++(int) {
@@ -78,10 +71,10 @@ struct Value : Operand<Kind> {
 
   // clang-format off
 #define OW_ARITHMETIC(op) \
-  friend OW_INLINE Value operator op(Argument a, Argument b) { return {Kind(), a.number op b.number}; } \
-  OW_INLINE Value& operator op##=(Argument b) { return *this = *this op b; }
+  friend OW_INLINE Value operator op(Value a, Value b) { return {Kind(), a.number op b.number}; } \
+  OW_INLINE Value& operator op##=(Value b) { return *this = *this op b; }
 #define OW_COMPARISON(op) \
-  friend OW_INLINE bool operator op(Argument a, Argument b) { return math::plain(a.number) op math::plain(b.number); }
+  friend OW_INLINE bool operator op(Value a, Value b) { return math::plain(a.number) op math::plain(b.number); }
 #define OW_ALIAS(name, function) \
   friend OW_INLINE Value name(Argument x) { return {Kind(), math::function(x.number)}; }
 #define OW_UNARY(name) OW_ALIAS(name, name)
@@ -117,6 +110,16 @@ struct Value : Operand<Kind> {
   friend OW_INLINE bool isinf(Argument x) { return math::abs(math::plain(x.number)) == Scalar(math::infinity); }
   friend OW_INLINE bool isfinite(Argument x) { return math::abs(math::plain(x.number)) < Scalar(math::infinity); }
   friend OW_INLINE bool signbit(Argument x) { return math::copysign(Scalar(1), math::plain(x.number)) < 0; }
+
+ private:
+  template <class A>
+  static OW_INLINE constexpr Scalar convert(A constant) {
+    return static_cast<Scalar>(constant);
+  }
+  // g++ does not vectorise a cast from bool.
+  static OW_INLINE Scalar convert(bool constant) {
+    return math::blend(math::mask<Scalar>(constant), Scalar(1), Scalar(0));
+  }
 };
 
 // The T that holds a V, which is S or a dual number over S.

@@ -71,7 +71,8 @@ OW_INLINE float from_bits(uint32_t x) { OW_BIT_CAST(float, x); }
 OW_INLINE double from_bits(uint64_t x) { OW_BIT_CAST(double, x); }
 #undef OW_BIT_CAST
 
-// `condition ? a : b` with no branch for the optimiser to duplicate code around.
+// `condition ? a : b` with no branch for the optimiser to duplicate code around. Give each call a comparison of its
+// own: g++ may fail to vectorise a bool that is shared or combined. Masks, below, are for those.
 #if defined(__clang__) || defined(__CUDACC__)
 OW_INLINE uint32_t select_bits(int condition, uint32_t a, uint32_t b) { return condition ? a : b; }
 OW_INLINE uint64_t select_bits(int condition, uint64_t a, uint64_t b) { return condition ? a : b; }

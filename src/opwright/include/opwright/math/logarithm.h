@@ -26,11 +26,9 @@ OW_INLINE double exponent_of(uint64_t field) {
 
 template <class S>
 OW_INLINE Factored<S> factor(S x) {
-  const bool subnormal = x < Format<S>::smallest_normal;
-  const S normal = select(subnormal, x * S(exponent_unit<S>), x);
+  const S lift = select(x < Format<S>::smallest_normal, S(exponent_unit<S>), S(1)), normal = x * lift;
   const Bits<S> field = exponent_field(normal);
-  const S exponent = exponent_of(field);
-  return {select(subnormal, exponent - Format<S>::fraction, exponent), from_bits(bits(normal) - field) - 1};
+  return {exponent_of(field - (bits(lift) - bits(S(1)))), from_bits(bits(normal) - field) - 1};
 }
 
 OW_INLINE float log1p_near_zero(float x) { return mad(x * x, log_tail(x), x); }
@@ -79,15 +77,15 @@ constexpr double hyperbolic_limit = 0x1p28;
 template <class S>
 OW_MATH S asinh(S x) {
   const S a = abs(x), near = a + a * a / (1 + sqrt(mad(a, a, S(1))));
-  const bool far = a > S(hyperbolic_limit);
-  return copysign(log1p(select(far, a - 1, near)) + select(far, S(ln2), S(0)), x);
+  const Mask<S> far = less(S(hyperbolic_limit), a);
+  return copysign(log1p(blend(far, a - 1, near)) + blend(far, S(ln2), S(0)), x);
 }
 
 template <class S>
 OW_MATH S acosh(S x) {
   const S t = x - 1, near = t + sqrt(mad(t, t, t + t));
-  const bool far = x > S(hyperbolic_limit);
-  return select(x < 1, S(not_a_number), log1p(select(far, t, near)) + select(far, S(ln2), S(0)));
+  const Mask<S> far = less(S(hyperbolic_limit), x);
+  return select(x < 1, S(not_a_number), log1p(blend(far, t, near)) + blend(far, S(ln2), S(0)));
 }
 
 template <class S>

@@ -4,6 +4,7 @@
 #include <opwright/math/rounding.h>
 
 #if !defined(__CUDACC__)
+#include <opwright/math/angles.h>
 #include <opwright/math/logarithm.h>
 #include <opwright/math/trigonometric.h>
 
