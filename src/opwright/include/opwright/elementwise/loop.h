@@ -63,11 +63,12 @@ OW_INLINE auto read_narrow(const void* data, int64_t i) {
 
 template <class F, class S>
 OW_INLINE void evaluate_paced(int64_t count, S* const* data, const abi::Scalar* scalars, uint64_t present) {
-  decltype(read_narrow<pace_bytes<S> >(data, 0)) ignored = 0;
+  constexpr int narrow = pace_bytes<S>;
+  decltype(read_narrow<narrow>(data, 0)) ignored = 0;
 #pragma omp simd
   for (int64_t i = 0; i < count; ++i) {
     // Mixed types would keep g++ from vectorising across a loop in the body. Wide dual numbers are work enough.
-    if constexpr (integers<F> == 0 && width<F> <= 5) ignored |= read_narrow<pace_bytes<S> >(data[0], i);
+    if constexpr (integers<F> == 0 && width<F> <= 5) ignored |= read_narrow<narrow>(data[0], i);
     evaluate_at<F>(i, data, scalars, present, IndicesTo<F::inputs>(), IndicesTo<F::outputs>());
   }
   asm volatile("" : : "r"(ignored));
@@ -87,8 +88,8 @@ OW_INLINE bool all_plural(const abi::Scalar* scalars) {
 template <class F, class S>
 OW_INLINE void evaluate_all(int64_t count, S* const* data, const abi::Scalar* scalars, uint64_t present) {
   // g++ vectorises across a loop in the body only where it knows that this loop runs at all. In this copy it does.
-  if constexpr (integers<F> != 0) {
-    if (all_plural<integers<F> >(scalars)) return evaluate_paced<F>(count, data, scalars, present);
+  if constexpr (constexpr uint64_t which = integers<F>; which != 0) {
+    if (all_plural<which>(scalars)) return evaluate_paced<F>(count, data, scalars, present);
   }
   evaluate_paced<F>(count, data, scalars, present);
 }

@@ -116,6 +116,10 @@ OW_INLINE Mask<S> equal(S a, S b) {
   return mask<S>(a == b);
 }
 
+// Comparing floats and widening the mask vectorises on SSE2, where g++ cannot make a mask by comparing doubles.
+OW_INLINE Mask<double> widen(Mask<float> mask) { return uint64_t(int64_t(int32_t(mask))); }
+OW_INLINE Mask<double> widen(Mask<double> mask) { return mask; }
+
 OW_INLINE uint32_t blend(uint32_t mask, uint32_t a, uint32_t b) { return b ^ ((a ^ b) & mask); }
 OW_INLINE uint64_t blend(uint64_t mask, uint64_t a, uint64_t b) { return b ^ ((a ^ b) & mask); }
 OW_INLINE float blend(uint32_t mask, float a, float b) { return from_bits(blend(mask, bits(a), bits(b))); }

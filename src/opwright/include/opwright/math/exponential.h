@@ -119,7 +119,7 @@ OW_MATH S erfc(S x) {
   const S q = a / (a + 2);
   const double u = double(q) * erfc_factor(q), rest = gauss.rest, v = mad(u, rest, u + rest), twice = 2 * a;
   // Both ways give (1 + v) / (1 + 2 a). The first rounds less where that is near 1.
-  const Mask<double> small = less(twice, 0.9);
+  const Mask<double> small = widen(less(a, S(0.45)));
   const S tail = gauss.scaled(S((v + blend(small, -twice, 1.0)) / (1 + twice) + blend(small, 1.0, 0.0)));
   return select(x < 0, 2 - tail, tail);
 }

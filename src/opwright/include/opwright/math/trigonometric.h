@@ -11,16 +11,16 @@ struct Angle {
   double rest;
 };
 
-OW_INLINE double two_over_pi_term(double a, int term) {
-  const double small = blend(less(a, 0x1p50), two_over_pi[0][term], two_over_pi[1][term]);
-  const double large = blend(less(a, 0x1p102), two_over_pi[2][term], two_over_pi[3][term]);
-  return blend(less(a, 0x1p76), small, large);
+OW_INLINE double two_over_pi_term(float size, int term) {
+  const double small = blend(widen(less(size, 0x1p50f)), two_over_pi[0][term], two_over_pi[1][term]);
+  const double large = blend(widen(less(size, 0x1p102f)), two_over_pi[2][term], two_over_pi[3][term]);
+  return blend(widen(less(size, 0x1p76f)), small, large);
 }
 
 // Vector code cannot take a short way for the usual small angles alone, so this is right for every float, however
 // large: the product with the leading term, less its integer part, is exact.
 OW_INLINE Angle reduce(float angle) {
-  const double x = angle, high = two_over_pi_term(abs(x), 0), low = two_over_pi_term(abs(x), 1);
+  const double x = angle, high = two_over_pi_term(abs(angle), 0), low = two_over_pi_term(abs(angle), 1);
   const double shifted = mad(x, high, rounder<double>), whole = shifted - rounder<double>;
   const double head = upper_half(high);
   const double fraction = has_fma ? mad(x, high, -whole) : (x * head - whole) + x * (high - head);
