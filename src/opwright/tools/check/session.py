@@ -133,12 +133,18 @@ class Session:
                 return [small, example]
         return [example]
 
-    def accepts(self, case: Case) -> bool:
+    @property
+    def sizes_hold(self) -> bool:
+        return not any(map(self.failed, ("size", "size/empty", "unwritten", "out-of-bounds")))
+
+    def accepts(self, case: Case, *, even_badly: bool = False) -> bool:
         """The reference is asked first: a kernel that checks nothing may not survive what the reference refuses."""
         if self.has_reference and self.execute(Run(case, "reference")).error:
             return False
         outcome = self.execute(Run(case, context=memory.GUARDS[1]))
-        return outcome.error is None and outcome.finite
+        if outcome.error:
+            return even_badly and refusals.is_out_of_bounds(outcome.error)
+        return even_badly or outcome.finite
 
     @cached_property
     def derivatives(self) -> dict[int, Outcome | None]:

@@ -42,7 +42,9 @@ def _cases(session: Session) -> Iterator[Case]:
     base = session.bases[0]
     others = [d for d in candidates(session) if d != base.tensors[0].dtype and not session.failed("dtype")]
     rungs = (0, 1, 33, 131, 1031, *([65539] if torch.cuda.is_available() else []))
-    return itertools.chain([base], ladders(session, rungs), (cast(session, base, dtype) for dtype in others))
+    return itertools.chain(
+        [base], ladders(session, rungs) if session.sizes_hold else (), (cast(session, base, dtype) for dtype in others)
+    )
 
 
 def _emulated(session: Session, case: Case) -> bool:

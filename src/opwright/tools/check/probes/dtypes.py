@@ -69,7 +69,7 @@ def _hard_cases(session: Session) -> Iterator[Case]:
     if floats:  # where a one-pass variance cancels
         shifted = base.changed(floats[:1], lambda _, item: item.then("{0}.add(1000)"))
         yield shifted.named(f"values far from zero in {session.subject.names[floats[0]]}")
-    if not (session.failed("size") or session.failed("unwritten") or session.failed("out-of-bounds")):
+    if session.sizes_hold:
         long = (case for case in ladders(session, (33, 131, 1031, 4099)) if case.numel > 1000)
         for case in long:  # sums of one sign, where a narrow accumulator stalls
             yield case.changed(floats, lambda _, item: item.then("{0}.abs()") if (item.tensor < 0).any() else item)

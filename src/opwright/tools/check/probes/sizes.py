@@ -27,7 +27,7 @@ def all_at_once(session: Session) -> list[Case]:
 def probe(session: Session) -> None:
     if not session.dimensions.sizes:
         session.row.untried.append("the example has no dimension that can change")
-    for cases in (ladders(session), all_at_once(session), _all_ones(session)):
+    for cases in (_all_ones(session), ladders(session), all_at_once(session)):
         for case in cases:
             _examine(session, case)
     if session.large:

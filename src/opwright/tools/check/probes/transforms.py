@@ -10,6 +10,7 @@ from functools import partial
 from typing import Any
 
 import torch
+from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from opwright.tools.check import refusals
@@ -17,7 +18,7 @@ from opwright.tools.check.cases import Case, Input, resample
 from opwright.tools.check.probes.dtypes import candidates, cast
 from opwright.tools.check.resizing import resize
 from opwright.tools.check.session import Session
-from opwright.tools.tensors import first_line, is_inexact, map_tensors
+from opwright.tools.tensors import first_line, is_inexact, map_tensors, tensors_in
 
 _BATCH = 3
 
@@ -111,7 +112,8 @@ def probe_fake(session: Session) -> None:
         for op, (args, kwargs) in recorder.calls.items() if outcome.error is None else ():
             with _quiet():
                 result = torch.library.opcheck(op, args, kwargs, test_utils="test_faketensor", raise_exception=False)
-            error = result["test_faketensor"]
+                error = result["test_faketensor"]
+                error = error if isinstance(error, Exception) else _compare_strides(op, args, kwargs)
             if isinstance(error, Exception) and "mismatch" not in f"{type(error)} {error}".lower():
                 if not session.row.unsupported:
                     session.row.unsupported.append(f"{op}: {first_line(error)}")
@@ -124,7 +126,25 @@ def probe_fake(session: Session) -> None:
         session.row.untried.append("it calls no registered custom operator")
 
 
+def _compare_strides(op: Any, args: Any, kwargs: Any) -> Exception | None:
+    """opcheck leaves strides out in torch 2.10, though compiled code relies on them."""
+    real_args, real_kwargs = map_tensors(torch.clone, (args, kwargs))
+    real = tensors_in(op(*real_args, **real_kwargs))
+    with FakeTensorMode() as mode:
+        fake_args, fake_kwargs = map_tensors(mode.from_tensor, (args, kwargs))
+        try:
+            fake = tensors_in(op(*fake_args, **fake_kwargs))
+        except RuntimeError:  # its sizes are known only at run time
+            return None
+    for a, b in zip(real, fake, strict=False):
+        if a.numel() and any(n > 1 and s != t for n, s, t in zip(a.shape, a.stride(), b.stride(), strict=False)):
+            return RuntimeError(f"stride mismatch: the real kernel gives {a.stride()}, and the fake {b.stride()}.")
+    return None
+
+
 def _other_sizes(session: Session) -> list[Case]:
+    if not session.sizes_hold:
+        return []
     sizes = session.small_sizes
     options = (
         {name: size + 1 + i for i, (name, size) in enumerate(sizes.items())},
