@@ -8,7 +8,7 @@ import pytest
 from opwright.codegen.signature import entry_key, open_symbol
 from opwright.declare.elementwise import derivative
 from opwright.prebuilt import declaration, manifest
-from opwright.register import schema
+from opwright.register import native, schema
 
 DECLARATIONS = """
 from pathlib import Path
@@ -77,6 +77,7 @@ def test_how_a_shipped_runtime_is_called(pinned):
         "(int _ow_handle, Tensor x, Tensor? y, int[] size, str mode, int count, float scale, bool flag) "
         "-> (Tensor, Tensor)"
     )
+    assert native._NOT_BUILT in "pinned::pair: no code is built for cpu and float32"
     second = derivative(derivative(pinned.pair._spec, "vjp"), "jvp")
     assert (open_symbol(second), entry_key(second)) == ("opwright_open_pair", "vjp.jvp")
     kinds = [word.split()[0] for word in raw(second)[1:].partition(")")[0].split(", ")]

@@ -23,7 +23,10 @@ _PLACES = {
 }
 _NAME = re.compile(r"[A-Za-z]([A-Za-z0-9_-]{0,62}[A-Za-z0-9])?")
 # What the project imports, and what is in torch.ops already.
-_TAKEN = ("opwright", "torch", "numpy", "pytest", "tests", "aten", "prim", "prims", "higher_order", "load_library")
+_TAKEN = (
+    *("opwright", "torch", "numpy", "pytest", "tests"),
+    *("aten", "prim", "prims", "higher_order", "import_module", "load_library", "loaded_libraries"),
+)
 
 
 def create(folder: Path, *, cuda: bool = False) -> list[Path]:
