@@ -31,7 +31,7 @@ class OperatorModule(torch.nn.Module):
             else:
                 setattr(self, name, value)
 
-    def forward(self, *args: Any, **kwargs: Any) -> Any:
+    def forward(self, /, *args: Any, **kwargs: Any) -> Any:
         if len(args) > len(self._free):
             raise TypeError(f"{self._get_name()} takes {', '.join(self._free)}; got {len(args)} arguments.")
         given = {self._free[i]: value for i, value in enumerate(args)}

@@ -17,7 +17,7 @@ from opwright.declare.spec import Spec
 from opwright.errors import LoadError
 from opwright.loader import Builder
 from opwright.module import OperatorModule
-from opwright.register import calling, registry
+from opwright.register import calling, private, registry
 from opwright.register.native import Loader
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -66,7 +66,7 @@ class Operator:
 
         return attach if function is None else attach(function)
 
-    def module(self, **arguments: Any) -> torch.nn.Module:
+    def module(self, /, **arguments: Any) -> torch.nn.Module:
         """An nn.Module that calls the operator with these arguments, and with those that it is called with."""
         return OperatorModule(self, [parameter.name for parameter in self._spec.parameters], arguments)
 
@@ -92,7 +92,7 @@ class Operator:
 
 
 def declare(spec: Spec, function: Callable[..., Any], builder: Builder, loader: Loader) -> Operator:
-    operator = _operators.get(spec.qualified_name) or type("Operator", (Operator,), {})()
+    operator = _operators.get(spec.qualified_name) or _new(spec.name)
     operator._publish(spec, None, loader)
     operator._builder = builder
     operator.name = spec.qualified_name
@@ -100,6 +100,17 @@ def declare(spec: Spec, function: Callable[..., Any], builder: Builder, loader: 
         setattr(operator, attribute, getattr(function, attribute))
     operator.__signature__ = inspect.signature(function)  # type: ignore[union-attr]
     _operators[spec.qualified_name] = operator
+    return operator
+
+
+def _new(name: str) -> Operator:
+    operator: Operator = type("Operator", (Operator,), {})()
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        return operator(*args, **kwargs)
+
+    call.__code__ = call.__code__.replace(co_name=name)  # Dynamo keeps a cache for each code object
+    private.compile_through(type(operator), operator, call)
     return operator
 
 

@@ -83,6 +83,8 @@ class Sources:
         files.sort(key=lambda path: path.suffix not in (*HEADERS, ".cuh"))
         code = place(self.cuda_code if on_device else self.code)
         options = dataclasses.replace(self.options, cflags=(*flags, "-Werror=return-type", *self.options.cflags))
+        if spec.body and ("ow::" in code.text or any(b"ow::" in _bytes(path) for path in files)):
+            head += "#include <opwright/kernel.h>\n"  # the library's kernels may count on it
         parts: tuple[str | Path, ...] = (head, *files, *[located(code)] * bool(code.text), glue)
         if target == "cpu":
             units = [Unit(f"{spec.name}.cpp", parts)]
@@ -92,6 +94,14 @@ class Sources:
             units, options = cuda_units.for_emulator(spec, parts, options)
         units += [Unit(path.name, (path,), "c") for path in self.files if path.suffix == ".c"]
         return Recipe(spec.qualified_name, tuple(units), options, (level or isa.host()) if target == "cpu" else None)
+
+
+def _bytes(path: Path) -> bytes:
+    """Without the zeros of UTF-16. The builder reports a file that cannot be read."""
+    try:
+        return path.read_bytes().replace(b"\0", b"")
+    except OSError:
+        return b""
 
 
 def _forget(text: Text) -> Text:

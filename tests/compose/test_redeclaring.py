@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+from typing import Annotated
 
 import pytest
 import torch
@@ -107,3 +108,20 @@ def test_in_a_later_process_with_inductors_cache(tmp_path):
     assert run("return x * x;", "keep") == ["9.0", "6.0", "1.0", "0"]
     assert run("return 5 * x;", "keep") == ["15.0", "5.0", "1.0", "1"]  # the cached graph calls the new code
     assert run("return 5 * x;", "flip") == ["15.0", "5.0", "2.0", "0"]
+
+
+def test_many_operators_compile_and_a_new_one_discards_nothing(lib):
+    def scaled_by(k):
+        def f(x: Annotated[Tensor, "n"]) -> Annotated[Tensor, "n"]: ...
+
+        f.__name__ = f"times{k}"
+        op = lib.wrap(lambda x: k * x)(f)
+        op.backward(lambda grad: k * grad)
+        return torch.compile(op, fullgraph=True, backend="eager")
+
+    compiled = []
+    for k in range(10):
+        compiled.append(scaled_by(k))
+        assert value_and_slope(compiled[k]) == (3 * k, k)
+    with torch.compiler.set_stance("fail_on_recompile"):
+        assert value_and_slope(compiled[2]) == (6, 2)

@@ -93,3 +93,18 @@ def test_a_vectorised_jacobian_can_be_differentiated():
         return torch.autograd.grad(jacobian.square().sum(), (x, y))
 
     torch.testing.assert_close(penalty(swiglu), penalty(swiglu.reference))
+
+
+def test_the_authors_own_names_change_nothing(make_library):
+    code = """
+        #include <algorithm>
+        using namespace std;
+        namespace math { template <class T> T store(T a, T b) { return max(a, b); } }
+    """
+
+    @make_library(code=code).elementwise("return math::store(x, y);")
+    def larger(x: Tensor, y: Tensor) -> Tensor: ...
+
+    x, y = torch.tensor([0.0, 1.0], requires_grad=True), torch.tensor([math.nan, 1.0])
+    assert larger(x, y)[0].isnan()
+    assert torch.autograd.grad(larger(x, y)[1], x)[0][1] == 0.5

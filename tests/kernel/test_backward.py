@@ -2,6 +2,7 @@
 
 from typing import Annotated
 
+import numpy as np
 import pytest
 import torch
 from torch import Tensor
@@ -169,3 +170,46 @@ def test_mutated_state_beside_a_gradient(lib):
     for function in (tracked, torch.compile(lambda x, seen: tracked(x, seen), fullgraph=True, backend="aot_eager")):
         assert torch.autograd.grad(function(x, seen), x)[0].item() == 2
     assert (seen.item(), seen.requires_grad) == (6, False)
+
+
+def test_a_backward_that_torch_sees_only_in_part(lib):
+    @lib.wrap(torch.sin)
+    def sine(x: Flat) -> Flat:
+        return x.sin()
+
+    sine.backward(lambda grad, x: grad * torch.from_numpy(np.cos(x.detach().numpy())))
+    assert torch.autograd.gradgradcheck(sine, variable(0.3, 2), check_fwd_over_rev=True)
+    assert torch.autograd.gradcheck(sine, variable(0.3, 2), check_forward_ad=True)
+
+
+def test_a_reference_that_autograd_cannot_follow_gives_no_zeros(lib):
+    @lib.wrap(torch.square)
+    def squared(x: Flat) -> Flat:
+        return x.detach() ** 2
+
+    x = variable(3)
+    for attempt in (
+        lambda: squared(x).backward(),
+        lambda: torch.func.jacrev(squared)(x),
+        lambda: torch.func.jacfwd(squared)(x),
+    ):
+        with pytest.raises(NotImplementedError, match="cannot follow its reference"):
+            attempt()
+
+
+def test_a_reference_gives_gradients_under_saved_tensor_hooks(lib):
+    @lib.wrap(torch.mul)
+    def product(x: Flat, y: Flat) -> Flat:
+        return x * y
+
+    x = variable(3)
+    with torch.autograd.graph.save_on_cpu():
+        assert torch.autograd.grad(product(x, x), x)[0].item() == 6
+
+
+def test_forward_mode_through_a_backward_that_clips(lib):
+    @lib.wrap(torch.clone)
+    def clipped(x: Flat) -> Flat: ...
+
+    clipped.backward(lambda grad: grad.clamp(-0.5, 0.5))
+    assert torch.func.jvp(clipped, (variable(3),), (variable(2),))[1].item() == 2

@@ -105,3 +105,5 @@ def test_a_wrapped_function_gets_plain_input_and_shares_no_memory(lib):
     x = torch.arange(6.0)
     assert op(x[::2], 0).tolist() == [0, 2, 4]
     assert op(x, 0).data_ptr() != x.data_ptr()
+    through_numpy = declare(lib, "n", "n", lambda x, k, w: torch.from_numpy(x.numpy()))
+    assert through_numpy(x, 0).data_ptr() != x.data_ptr()

@@ -292,3 +292,45 @@ def test_sources_in_c_and_build_now(make_library, tmp_path, monkeypatch):
     library.build("cpu")
     monkeypatch.setattr("opwright.build.builder.build", None)
     assert tripled(torch.tensor(2.0)).item() == 6
+
+
+@pytest.mark.parametrize("transform", [torch.func.grad, lambda f: torch.compile(f, backend="aot_eager")])
+def test_mutating_a_saved_tensor_is_noticed_under_transforms(transform):
+    def stale(x):
+        y = torch.ones(2)
+        loss = (x * y).sum()
+        add_to(y, torch.ones(2))
+        return loss
+
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        transform(stale)(torch.ones(2, requires_grad=True)).backward()
+
+
+def test_numeric_limits_of_every_float(make_library):
+    code = """template <class T> void limits(ow::In<T, 0>, ow::Out<T, 1> out) {
+        using L = std::numeric_limits<T>;
+        const T values[] = {L::max(), L::lowest(), L::min(), L::epsilon(), L::infinity(), L::quiet_NaN()};
+        for (int i = 0; i < 6; ++i) out(i) = values[i];
+    }"""
+    library = make_library(code=code)
+
+    @library.kernel(cpu="limits")
+    def limits(x: Annotated[Tensor, ""]) -> Annotated[Tensor, "6"]: ...
+
+    @library.elementwise("return -x;")
+    def beside_a_kernel(x: Tensor) -> Tensor: ...
+
+    for dtype in (F32, torch.float64, torch.float16, torch.bfloat16):
+        info, (*found, nan) = torch.finfo(dtype), limits(torch.zeros((), dtype=dtype)).tolist()
+        assert (found, nan != nan) == ([info.max, info.min, info.tiny, info.eps, torch.inf], True)
+    assert beside_a_kernel(torch.ones(1)).item() == -1
+
+
+def test_a_half_type_in_a_conditional_gets_a_remedy(make_library):
+    code = "template <class T> void relu(ow::In<T, 1> x, ow::Out<T, 1> out) { out(0) = x(0) > 0 ? x(0) : 0; }"
+
+    @make_library(code=code).kernel(cpu="relu")
+    def relu(x: Flat) -> Flat: ...
+
+    with pytest.raises(ow.BuildError, match=re.escape("x(i) : T(0)")):
+        relu(torch.ones(1))

@@ -23,7 +23,7 @@ def includes(target: Target) -> str:
 def glue(specs: Sequence[Spec], dtypes: Sequence[torch.dtype], target: Target) -> str:
     """`specs` are an operator or its derivatives; `dtypes` are the compute types to build them for."""
     spec = replace(specs[0].origin or specs[0], body=specs[0].body)
-    namespace = f"ow::user::op_{spec.name}"
+    namespace = f"opwright_{spec.name}"  # outside ow, whose names would hide the author's
     entries = [_entry(each, dtype, target) for each in specs for dtype in dtypes]
     function = f"namespace {namespace} {{\n\n{_function(spec)}\n}}  // namespace {namespace}\n"
     return f"{function}\n{signature.section(spec, specs, entries)}"
@@ -68,7 +68,7 @@ def _line_end(body: str) -> str:
 
 
 def _entry(spec: Spec, dtype: torch.dtype, target: Target) -> str:
-    function = f"user::op_{spec.name}::Function"
+    function = f"::opwright_{spec.name}::Function"
     for step in spec.path:
         function = f"{step.capitalize()}<{function}>"
     code = f"{'loop' if target == 'cpu' else 'nullptr, launch_elementwise'}<{function}, {cpp_type(dtype)}>"

@@ -61,6 +61,8 @@ def read(library: str, form: Any, function: Callable[..., Any], scope: Mapping[s
         results, returns_tuple = _results(resolve(signature.return_annotation))
     if not any(parameter.kind == "tensor" and not parameter.optional for parameter in parameters):
         raise DeclarationError(f"{name}: it needs a Tensor parameter that is not optional, to take its device from.")
+    if {"self", "input"} <= set(signature.parameters):
+        raise DeclarationError(f"{name}: torch.compile takes self and input for one parameter. Rename either.")
     reference = function if _has_body(function) else None
     return Spec(library, function.__name__, form, tuple(parameters), results, returns_tuple, reference)
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import functools
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,12 +10,14 @@ import torch
 from torch import Tensor
 
 from opwright.declare.backward import Backward
-from opwright.register import private, python
+from opwright.register import private
 from opwright.register.backward_call import BackwardCall, Saved
 from opwright.register.opaque import Opaque
 from opwright.register.operation import Operation, lock
-from opwright.register.reference import must_differentiate, push_forward
+from opwright.register.reference import from_reference, is_inexact, must_differentiate, push_forward
 from opwright.register.schema import as_tuple
+
+_NO_MEMORY = re.compile(r"Cannot access (data pointer|storage)")
 
 
 class Authored:
@@ -28,6 +30,7 @@ class Authored:
         self.always_opaque = backward.opaque
         self.transparent = not backward.opaque and not backward.asks("save")  # torch can differentiate it, so far
         self._opaque: Opaque | None = None
+        self._tried: set[tuple[bool, ...]] = set()
 
     @property
     def opaque(self) -> Opaque:
@@ -62,15 +65,14 @@ class Authored:
         return tuple((self.opaque if self.always_opaque else self.call)(saved, filled, needs))
 
     def _differentiably(self, saved: Saved, grads: Sequence[Tensor], needs: Sequence[bool]) -> list[Tensor | None]:
-        if self.transparent:
+        if self.transparent and not self._reads_memory(saved, grads, needs):
             # With a reference to turn to, a backward kernel that has no derivative should say so now.
             token = must_differentiate.set(self.spec.reference is not None)
             try:
-                gradients = self.call(saved, grads, needs)
-                if not self._loses_graph(saved, grads, needs, gradients):
-                    return gradients
-            except NotImplementedError:
-                if self.spec.reference is None:
+                return self.call(saved, grads, needs)
+            except RuntimeError as error:
+                lacks_derivative = isinstance(error, NotImplementedError) and self.spec.reference is not None
+                if not lacks_derivative and not _NO_MEMORY.search(str(error)):
                     raise
             finally:
                 must_differentiate.reset(token)
@@ -78,14 +80,27 @@ class Authored:
         self.transparent = False
         return gradients
 
-    def _loses_graph(self, saved: Saved, grads: Sequence[Tensor], needs: Sequence[bool], found: Sequence[Any]) -> bool:
-        """Whether the backward ran code that autograd cannot see, such as a pybind function or NumPy."""
-        if private.transforms_active() or private.dispatch_modes():  # there, such code fails by itself
+    def _reads_memory(self, saved: Saved, grads: Sequence[Tensor], needs: Sequence[bool]) -> bool:
+        """Whether the backward runs code that autograd cannot see, such as a pybind function or NumPy.
+
+        Such code fails on torch.func's wrappers, which have no memory. So one trial with those tells.
+        """
+        if private.transforms_active() or private.dispatch_modes() or tuple(needs) in self._tried:
             return False
-        if all(gradient is None or gradient.requires_grad for gradient in found):
-            return False
-        with torch.enable_grad():
-            return any(map(_is_cut_off, self.call(saved, [_seed(grad.shape, grad) for grad in grads], needs)))
+
+        def trial(grad: Tensor) -> Tensor:
+            def wrap(values: Sequence[Any]) -> list[Any]:
+                return [value.view_as(value) if isinstance(value, Tensor) else value for value in values]
+
+            self.call(saved._replace(args=wrap(saved.args), outputs=wrap(saved.outputs)), wrap(grads), needs)
+            return grad
+
+        try:
+            torch.func.vjp(trial, torch.zeros(()))
+        except RuntimeError as error:  # any other failure shows in the real call, if it is real
+            return bool(_NO_MEMORY.search(str(error)))
+        self._tried.add(tuple(needs))
+        return False
 
     def tangents(self, duals: Sequence[Any], primals: Sequence[Any], tangents: Sequence[Any]) -> Sequence[Any]:
         spec, reason = self.spec, "the operator has saves or mutates its arguments"
@@ -95,7 +110,7 @@ class Authored:
             except NotImplementedError as error:
                 reason = str(error).removeprefix(f"{spec.qualified_name}: ").rstrip(".")
         if spec.reference and not spec.mutated:
-            return push_forward(self.operation, functools.partial(python.call_reference, spec), duals, primals)
+            return push_forward(self.operation, from_reference(spec), duals, primals)
         raise NotImplementedError(
             f"{spec.qualified_name}: forward mode cannot be derived from the backward ({reason}). "
             "Give the declaration a Python reference."
@@ -106,15 +121,21 @@ class Authored:
         if not self.transparent:
             raise NotImplementedError("torch cannot differentiate it")
         outputs = as_tuple(self.operation.op(*primals))
-        token = must_differentiate.set(True)
-        try:
-            with torch.enable_grad():
-                seeds = [_seed(output.shape, output) for output in outputs]
-                found = self.call(self.call.collect(primals, outputs), seeds, [t is not None for t in tangents])
-        finally:
-            must_differentiate.reset(token)
-        if any(map(_is_cut_off, found)):
-            raise NotImplementedError("torch cannot differentiate it")
+        saved, needs = self.call.collect(primals, outputs), [tangent is not None for tangent in tangents]
+        with torch.enable_grad():
+            # At zero, a backward that clips its gradient is linear too.
+            seeds = [torch.zeros(o.shape, dtype=o.dtype, device=o.device, requires_grad=is_inexact(o)) for o in outputs]
+            if self._reads_memory(saved, seeds, needs):
+                raise NotImplementedError("torch cannot differentiate it")
+            token = must_differentiate.set(True)
+            try:
+                found = self.call(saved, seeds, needs)
+            except RuntimeError as error:
+                if _NO_MEMORY.search(str(error)):
+                    raise NotImplementedError("torch cannot differentiate it") from error
+                raise
+            finally:
+                must_differentiate.reset(token)
         pairs = [(g, t) for g, t in zip(found, tangents, strict=True) if g is not None and g.requires_grad]
         moving = [seed for seed in seeds if seed.requires_grad]
         if not pairs:
@@ -128,13 +149,3 @@ class Authored:
             )
         )
         return [next(pushed) if seed.requires_grad else None for seed in seeds]
-
-
-def _seed(shape: torch.Size, like: Tensor) -> Tensor:
-    floats = like.is_floating_point() or like.is_complex()
-    return torch.ones(shape, dtype=like.dtype, device=like.device, requires_grad=floats)
-
-
-def _is_cut_off(gradient: Tensor | None) -> bool:
-    """A gradient that does not depend on its seed must be zero."""
-    return gradient is not None and not gradient.requires_grad and bool(gradient.any())

@@ -16,26 +16,25 @@ _TAG = re.compile(r"\|opwright:\w+")
 
 _fingerprints: dict[str, Callable[[], str]] = {}
 _digest: str | None = None
-_traced = False
+_traced: set[str] = set()  # the operators that a compiled graph may hold
 
 
 def note_declaration(name: str, fingerprint: Callable[[], str]) -> None:
-    global _digest, _traced
-    if name in _fingerprints and _traced and "torch._dynamo" in sys.modules:
+    global _digest
+    if name in _traced:
         torch.compiler.reset()
-        _traced = False
+        _traced.clear()
     _fingerprints[name] = fingerprint
     _digest = None
 
 
 def note_tracing() -> None:
     """Called from every fake kernel, which Dynamo runs before any cache on disk is asked."""
-    global _digest, _traced
-    _traced = True
+    global _digest
     if "torch._dynamo" not in sys.modules:
         return
     if _digest is None:
-        # All operators count, since one's backward may call another.
+        _traced.update(_fingerprints)  # all count, since one's backward may call another
         words = " ".join(fingerprint() for _, fingerprint in sorted(_fingerprints.items()))
         _digest = hashlib.sha256(words.encode()).hexdigest()[:16]
     config = torch.compiler.config

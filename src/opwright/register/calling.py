@@ -102,10 +102,9 @@ def {spec.name}({_declared(spec) if op else args}):
             return sharding.run_sharded(spec, op, values)
         try:
             return (op or operation.op)(*values)
-        except RuntimeError as caught:
-            error = caught
-        checks.check_types(spec, values)  # says it better than the dispatcher
-        raise error
+        except RuntimeError:
+            checks.check_types(spec, values)  # says it better than the dispatcher
+            raise
 
     scope = {**_GLOBALS, "_ow_operation": operation, "_ow_native": operation.execute, "_ow_dispatch": dispatch}
     scope.update(_ow_op=op, _ow_defaults=[parameter.default for parameter in spec.parameters])

@@ -17,15 +17,16 @@ def check_types(spec: Spec, args: Sequence[Any]) -> None:
             is_tensor = isinstance(value, torch.Tensor)
             remedy = " Declare it as Tensor, or pass .item()." if is_tensor else ""
             if parameter.kind == "tensor" and isinstance(value, int | float):
-                remedy = " Pass torch.tensor(...), or declare it as float."
+                remedy = " Pass a tensor on the same device, or declare it as float."
             got = "a Tensor" if is_tensor else f"{value!r:.60}"
-            raise RuntimeError(f"{spec.qualified_name}: {parameter.name} must be {expected}; got {got}.{remedy}")
+            message = f"{spec.qualified_name}: {parameter.name} must be {expected}; got {got}.{remedy}"
+            raise RuntimeError(message) from None
         if isinstance(value, torch.Tensor) and (value.layout != torch.strided or value.is_nested):
             layout = "nested" if value.is_nested else str(value.layout)
             raise RuntimeError(
                 f"{spec.qualified_name}: {parameter.name} must be a dense tensor; got a {layout} one. "
                 f"Convert it with {'.to_padded_tensor()' if value.is_nested else '.to_dense()'}."
-            )
+            ) from None
 
 
 def common_device(spec: Spec, args: Sequence[Any]) -> torch.device:

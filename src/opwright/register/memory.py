@@ -16,23 +16,23 @@ def plain(spec: Spec, name: str, tensor: torch.Tensor) -> torch.Tensor:
     needed = (tensor.storage_offset() + _span(tensor)) * tensor.element_size()
     if tensor.numel() and tensor.untyped_storage().nbytes() < needed:
         raise RuntimeError(f"{spec.qualified_name}: the storage of {name} was freed or is too small. Restore it.")
-    if tensor.is_contiguous() and tensor.storage_offset() * tensor.element_size() % 16 == 0:
+    if tensor.is_contiguous() and tensor.data_ptr() % 16 == 0:
         return tensor
     return tensor.clone(memory_format=torch.contiguous_format)
 
 
 def unshared(outputs: Sequence[torch.Tensor | None], inputs: Sequence[Any]) -> list[torch.Tensor | None]:
     """The outputs as the fake kernel describes them: contiguous, and each with memory of its own."""
-    taken = {id(value.untyped_storage()) for value in inputs if isinstance(value, torch.Tensor)}
+    taken = [value for value in inputs if isinstance(value, torch.Tensor)]
     results: list[torch.Tensor | None] = []
     for output in outputs:
         if output is not None:
             odd = not output.is_contiguous() or output.storage_offset() or output.is_conj() or output.is_neg()
-            if odd or output.requires_grad or id(output.untyped_storage()) in taken:
+            if odd or output.requires_grad or any(_ranges_meet(output, other) for other in taken):
                 output = output.detach().clone(memory_format=torch.contiguous_format)
             else:
                 output = output.data  # not a view in autograd's eyes, so that it may be changed in place
-            taken.add(id(output.untyped_storage()))
+            taken.append(output)
         results.append(output)
     return results
 
@@ -42,9 +42,9 @@ def _span(tensor: torch.Tensor) -> int:
 
 
 def _addresses(tensor: torch.Tensor) -> torch.Tensor:
-    """The offset in its storage of each of the tensor's bytes."""
+    """The address of each of the tensor's bytes."""
     size = tensor.element_size()
-    offsets = torch.arange(size, device="cpu") + int(tensor.storage_offset()) * size
+    offsets = torch.arange(size, device="cpu") + tensor.data_ptr()
     for length, stride in zip(tensor.shape, tensor.stride(), strict=True):
         offsets = (torch.arange(length, device="cpu") * stride * size)[:, None] + offsets.flatten()
     return offsets.flatten()
@@ -59,12 +59,15 @@ def _overlaps_itself(tensor: torch.Tensor) -> bool:
     return False
 
 
+def _ranges_meet(a: torch.Tensor, b: torch.Tensor) -> bool:
+    """By address, since two storages can hold the same memory, as after a trip through NumPy."""
+    if not a.numel() or not b.numel():
+        return a.untyped_storage() is b.untyped_storage()
+    return max(a.data_ptr(), b.data_ptr()) < min(t.data_ptr() + _span(t) * t.element_size() for t in (a, b))
+
+
 def _overlap(a: torch.Tensor, b: torch.Tensor) -> bool:
-    if a.untyped_storage() is not b.untyped_storage():
-        return False
-    starts = [tensor.storage_offset() * tensor.element_size() for tensor in (a, b)]
-    ends = [start + _span(tensor) * tensor.element_size() for start, tensor in zip(starts, (a, b), strict=True)]
-    return max(starts) < min(ends) and bool(torch.isin(_addresses(a), _addresses(b)).any())
+    return _ranges_meet(a, b) and bool(torch.isin(_addresses(a), _addresses(b)).any())
 
 
 def check_overlap(spec: Spec, args: Sequence[Any]) -> None:

@@ -56,11 +56,17 @@ class Native:
     def __call__(self, *args: Any) -> Any:
         try:
             return self._call(args)
-        except RuntimeError as caught:
-            error = caught
-        return self._recover(error, args)
+        except RuntimeError as error:
+            if _NOT_BUILT not in str(error) and self._has_code_for(args):
+                raise
+        return self._first_or_elsewhere(args)
 
-    def _recover(self, error: RuntimeError, args: Sequence[Any]) -> Any:
+    def _has_code_for(self, args: Sequence[Any]) -> bool:
+        """Raises if an argument is of the wrong kind, which this says better than the dispatcher."""
+        checks.check_types(self.spec, args)
+        return target_of(self.spec, checks.common_device(self.spec, args)) is not None
+
+    def _first_or_elsewhere(self, args: Sequence[Any]) -> Any:
         spec = self.spec
         checks.check_types(spec, args)
         device = checks.common_device(spec, args)
@@ -69,8 +75,6 @@ class Native:
         target = target_of(spec, device)
         if target is None:
             return run_reference(spec, device, args)
-        if _NOT_BUILT not in str(error):
-            raise error
         dtype = accumulator(checks.promoted_dtype(spec, args)) if spec.form == "elementwise" else None
         return self.load(target, dtype)._call(args)
 

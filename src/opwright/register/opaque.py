@@ -15,10 +15,10 @@ import torch
 from torch import Tensor
 
 from opwright.declare.spec import REQUIRED, Parameter
-from opwright.register import memory, python
+from opwright.register import memory
 from opwright.register.backward_call import BackwardCall, Saved
 from opwright.register.operation import Operation
-from opwright.register.reference import FromReference, Missing, pull_back
+from opwright.register.reference import FromReference, Missing, from_reference, is_inexact, pull_back
 from opwright.register.schema import as_tuple, from_tuple
 
 
@@ -110,17 +110,15 @@ class Opaque:
         return from_tuple(memory.unshared(gradients, args))
 
     def _reference(self, args: Sequence[Any]) -> list[Any]:
-        floats = [grad if grad.is_floating_point() or grad.is_complex() else None for grad in self._grads(args)]
+        floats = [grad if is_inexact(grad) else None for grad in self._grads(args)]
         inputs = [
             value if i in self.call.kept_args or not isinstance(value, Tensor) else _any_value(value)
             for i, value in enumerate(args[: len(self.spec.parameters)])
         ]
-        gradients = pull_back(functools.partial(python.call_reference, self.spec), inputs, self._wanted(args), floats)
+        gradients = pull_back(from_reference(self.spec), inputs, self._wanted(args), floats)
         return [gradients[i] for i in self.spec.differentiable]
 
 
 def _any_value(stand_in: Tensor) -> Tensor:
     """Ones are safe to divide by, and zeros to index with."""
-    return (
-        stand_in.contiguous() if stand_in.is_floating_point() or stand_in.is_complex() else torch.zeros_like(stand_in)
-    )
+    return stand_in.contiguous() if is_inexact(stand_in) else torch.zeros_like(stand_in)

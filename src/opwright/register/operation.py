@@ -127,12 +127,13 @@ class Operation:
         moving = [i for i in tensors if grad_mode and args[i].requires_grad]
         primals = list(args)
         tangents: list[Tensor | None] = [None] * len(args)
-        for i in tensors if forward_mode else ():
-            if args[i].layout == torch.strided and (pair := private.unpack_dual(args[i]))[1] is not None:
-                primals[i], tangents[i] = pair
-        dual = [i for i in tensors if tangents[i] is not None]
-        if spec.mutated and (moving or dual):
+        dual = [i for i in tensors if forward_mode and private.has_tangent(args[i])]
+        for i in dual:
+            primals[i], tangents[i] = private.unpack_dual(args[i])
+        if spec.mutated:
             self._check_mutation([*moving, *dual])
+            # `run` sees only what lies inside a subclass or a transform's wrapper, which has a counter of its own.
+            torch.autograd.graph.increment_version([args[i] for i in spec.mutated if args[i] is not None])
         if not (moving or dual) or not self._has_float_result:
             return NotImplemented
         device = checks.common_device(spec, args)

@@ -56,6 +56,7 @@ set_forward_grad = _need("autograd.forward_ad._set_fwd_grad_enabled")
 _unpack_dual = _need("_unpack_dual")
 _exclude_keys = _need("_C._ExcludeDispatchKeyGuard")
 _is_excluded = _or("_C._dispatch_tls_is_dispatch_key_excluded", False)
+_unseen_by_modes = _need("_C._DisableTorchDispatch")
 _key_set = _need("_C.DispatchKeySet")
 
 
@@ -67,6 +68,12 @@ def inside_transform() -> bool:
     """Whether a level of torch.func is in the middle of an operator, where no further level may be opened."""
     front = getattr(torch.DispatchKey, "FuncTorchDynamicLayerFrontMode", None)
     return bool(transforms_active() and (front is None or _is_excluded(front)))
+
+
+def has_tangent(tensor: torch.Tensor) -> bool:
+    """Unpacking makes a view, which a tracer must not record."""
+    with _unseen_by_modes():
+        return tensor.layout == torch.strided and _unpack_dual(tensor, 0)[1] is not None
 
 
 def unpack_dual(tensor: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor | None]:
@@ -129,6 +136,18 @@ def register_fake(library: torch.library.Library, name: str, function: Callable[
         register(function, "opwright", lib=library)
     except (AttributeError, TypeError):
         torch.library.register_fake(qualified, function, lib=library)
+
+
+def compile_through(cls: type, instance: object, function: Callable[..., Any]) -> None:
+    """Makes torch.compile(instance) compile `function`.
+
+    It would wrap every callable object in one shared function, which Dynamo compiles only eight times.
+    """
+    for name, value in (
+        ("_torchdynamo_orig_callable", staticmethod(function)),
+        ("_torchdynamo_wrapper_id", id(instance)),
+    ):
+        setattr(cls, name, value)  # not on the instance, from where functools.wraps would copy it
 
 
 def make_default(packet: Any, overload: Any) -> None:

@@ -17,7 +17,7 @@ from opwright.register.authored import Authored
 from opwright.register.derived import Derived
 from opwright.register.native import Loader, Native
 from opwright.register.operation import Gradient, Operation, lock
-from opwright.register.reference import FromReference, Missing
+from opwright.register.reference import FromReference, Missing, from_reference
 
 _operations: dict[str, Operation] = {}  # by private name
 _versions: collections.Counter[str] = collections.Counter()
@@ -93,7 +93,7 @@ def _gradient(operation: Operation, backward: Backward | None, loader: Loader) -
     if spec.form == "elementwise":
         return Derived(operation, loader)
     if spec.reference and not spec.mutated:
-        return FromReference(operation, functools.partial(python.call_reference, spec), spec.differentiable)
+        return FromReference(operation, from_reference(spec), spec.differentiable)
     return Missing(
         f"{spec.qualified_name} has no derivative. Add one with @{spec.name}.backward, give the declaration a Python "
         "reference, or detach its inputs."

@@ -138,6 +138,10 @@ CAUSES: dict[str, tuple[str, str]] = {
         "It passes `tensor.type()` where torch now takes only a dtype.",
         "Write `tensor.scalar_type()` in the AT_DISPATCH macros.",
     ),
+    "half-in-conditional": (
+        "A ?: has a half type on one side and another number on the other, and C++ cannot choose.",
+        "Give both sides one type, as in `x(i) > 0 ? x(i) : T(0)`.",
+    ),
     "removed-ffi": (
         "It uses torch.utils.ffi, which torch has removed.",
         "Port its C functions to kernels, or to an extension that `opwright.load` builds.",

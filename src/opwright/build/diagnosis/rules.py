@@ -61,6 +61,10 @@ LINES: tuple[tuple[str, str], ...] = (
     ("removed-thc", rf"error.{{0,60}}['\"]{_TH_NAME}['\"]"),
     ("removed-at-check", r"error.{0,60}['\"]AT_CHECK['\"]"),
     ("removed-type-dispatch", r"error.{0,80}(?:convert|conversion).{0,60}DeprecatedTypeProperties.{1,60}ScalarType"),
+    (
+        "half-in-conditional",
+        r"error.{0,80}(?:operands to|conditional expression|operand types).{0,120}ow::detail::Narrow",
+    ),
     ("removed-ffi", r"torch\.utils\.ffi is deprecated|No module named 'torch\.utils\.ffi'"),
     ("no-python-headers", rf"\bPython\.h{_MISSING_HEADER}"),
     ("no-torch-headers", rf"error: '?(?:torch|ATen|c10)/\S{{1,200}}{_MISSING_HEADER}"),

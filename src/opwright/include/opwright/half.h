@@ -3,6 +3,8 @@
 
 #include <opwright/config.h>
 
+#include <limits>
+
 #if defined(__CUDACC__)
 #include <cuda_bf16.h>
 #include <cuda_fp16.h>
@@ -21,6 +23,8 @@ OW_INLINE To bits_as(From from) {
 
 // The host conversions have no branches, so that loops over them vectorise. All round to nearest, ties to even.
 struct Float16Format {
+  static constexpr int digits = 11, max_exponent = 16;
+
   static OW_INLINE float widen(uint16_t bits) {
 #if defined(__CUDA_ARCH__)
     return __half2float(__ushort_as_half(bits));
@@ -47,6 +51,8 @@ struct Float16Format {
 };
 
 struct BFloat16Format {
+  static constexpr int digits = 8, max_exponent = 128;
+
   static OW_INLINE float widen(uint16_t bits) { return bits_as<float>(uint32_t(bits) << 16); }
 
   static OW_INLINE uint16_t narrow(float value) {
@@ -64,6 +70,7 @@ struct Narrow {
   uint16_t bits;
 
   Narrow() = default;
+  OW_INLINE constexpr Narrow(Format, int bits) : bits(uint16_t(bits)) {}
   OW_INLINE Narrow(float value) : bits(Format::narrow(value)) {}
   OW_INLINE operator float() const { return Format::widen(bits); }
   OW_INLINE Narrow& operator+=(float other) { return *this = float(*this) + other; }
@@ -91,3 +98,21 @@ template <class T>
 using acc_t = typename detail::Accumulator<T>::type;
 
 }  // namespace ow
+
+// Left alone, this would give zero for infinity() and all the others.
+template <class Format>
+struct std::numeric_limits<ow::detail::Narrow<Format>> {
+  using T = ow::detail::Narrow<Format>;
+  static constexpr bool is_specialized = true, is_signed = true, is_integer = false, is_exact = false;
+  static constexpr bool has_infinity = true, has_quiet_NaN = true;
+  static constexpr int radix = 2, digits = Format::digits;
+  static constexpr int max_exponent = Format::max_exponent, min_exponent = 3 - max_exponent;
+
+  static OW_INLINE constexpr T infinity() { return {Format(), (2 * max_exponent - 1) << (digits - 1)}; }
+  static OW_INLINE constexpr T quiet_NaN() { return {Format(), 0x7fff}; }
+  static OW_INLINE constexpr T max() { return {Format(), infinity().bits - 1}; }
+  static OW_INLINE constexpr T lowest() { return {Format(), max().bits | 0x8000}; }
+  static OW_INLINE constexpr T min() { return {Format(), 1 << (digits - 1)}; }
+  static OW_INLINE constexpr T denorm_min() { return {Format(), 1}; }
+  static OW_INLINE constexpr T epsilon() { return {Format(), (max_exponent - digits) << (digits - 1)}; }
+};

@@ -131,3 +131,21 @@ using ValueOf = Value<typename Hidden<V, S>::Kind>;
 // Left alone, this would give zero for epsilon() and all the others. The limits are plain numbers, and convert to T.
 template <class Kind>
 struct std::numeric_limits<ow::values::Value<Kind>> : std::numeric_limits<typename Kind::Scalar> {};
+
+// After `using namespace std`, its templates would win over ours, and treat NaN and ties differently. These win in
+// turn.
+namespace std {
+template <class Kind, class T = ow::values::Value<Kind>>
+OW_INLINE T min(const ow::values::Value<Kind>& a, const ow::values::Value<Kind>& b) {
+  return T::of(ow::math::min(a.number, b.number));
+}
+template <class Kind, class T = ow::values::Value<Kind>>
+OW_INLINE T max(const ow::values::Value<Kind>& a, const ow::values::Value<Kind>& b) {
+  return T::of(ow::math::max(a.number, b.number));
+}
+template <class Kind, class T = ow::values::Value<Kind>>
+OW_INLINE T clamp(const ow::values::Value<Kind>& x, const ow::values::Value<Kind>& low,
+                  const ow::values::Value<Kind>& high) {
+  return T::of(ow::math::clamp(x.number, low.number, high.number));
+}
+}  // namespace std
