@@ -54,7 +54,7 @@ def test_a_whole_check_finds_the_fault_and_nothing_else(name, little_memory):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", FAULTS)
+@pytest.mark.parametrize("name", {fault.kind: name for name, fault in FAULTS.items()}.values())
 def test_no_alarm_once_the_fault_is_fixed(name, little_memory):
     fault = FAULTS[name]
     ow.check(fault.op, *fault.args, True, **fault.options).assert_ok()

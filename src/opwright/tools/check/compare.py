@@ -39,6 +39,7 @@ class Mismatch:
     allowed: float = 0.0
     share: float = math.inf  # the worst error, as a share of the element's size
     is_nan: bool = False
+    extent: float = 1.0  # the share of the elements that differ
 
 
 class Judge:
@@ -167,5 +168,12 @@ def _describe(
     where = f" at {list(index)}" * bool(index)
     count = f" ({int(wrong.sum())} of {wrong.numel()} elements differ)" * (wrong.numel() > 1)
     return Mismatch(
-        key, f"is {got}{where}", f"{want}{count}", index, float(allowed[index]), share, bool(actual[index].isnan())
+        key,
+        f"is {got}{where}",
+        f"{want}{count}",
+        index,
+        float(allowed[index]),
+        share,
+        bool(actual[index].isnan()),
+        float(wrong.double().mean()),
     )

@@ -109,8 +109,9 @@ def _examine(session: Session, case: Case, diagnosis: str) -> bool:
     # A dtype that is misread is wrong altogether; precision is lost by degrees.
     broken = diagnosis == "dtype" and mismatch.share > 0.2
     severity: Severity = "error" if session.has_reference or mismatch.share > 0.2 else "warning"
-    if mismatch.key.role == "gradient" and case.eps > 1e-4 and mismatch.share < 64 * case.eps and not broken:
-        severity = "warning"  # several of torch's own backward kernels add up in the half type
+    slight = mismatch.share < 64 * case.eps or mismatch.extent < 0.005
+    if mismatch.key.role == "gradient" and case.eps > 1e-4 and slight and not broken:
+        severity = "warning"  # many of torch's own backward formulas add up, and underflow, in the half type
     source = "float32" if judge.want.run.case.eps > 1e-10 and not session.has_reference else source
     session.differs("dtype" if broken else "precision", got, judge, mismatch, source, severity)
     return not broken
