@@ -27,7 +27,10 @@ SUFFIXES = (*HEADERS, *CPP, *CUDA, ".c")
 
 _RUNTIME = Path(__file__).parent / "runtime"
 # Two units of about equal cost, since each pays for the same standard headers.
-_RUNTIME_UNITS = (("call", "error", "kernel", "overlap", "shapes", "tensor"), ("elementwise", "transfer", "walk"))
+_RUNTIME_UNITS = (
+    ("call", "error", "kernel", "overlap", "shapes", "tensor"),
+    ("elementwise", "pages", "transfer", "walk"),
+)
 _KERNEL_CFLAGS = ("-O3", "-fopenmp-simd", "-fno-math-errno", "-fno-trapping-math")
 _DEBUG_CFLAGS = ("-g", "-O0", "-DOW_DEBUG")
 

@@ -1,7 +1,8 @@
 #include "tensor.h"
 
 #include <string.h>
-#include <sys/mman.h>
+
+#include "pages.h"
 
 namespace ow::runtime {
 namespace {
@@ -37,14 +38,6 @@ DType dtype_of(int32_t code) {
     if (facts(DType(i)).code == code) return DType(i);
   }
   return unsupported;
-}
-
-// Faulting in a large fresh result, 4 KiB at a time, costs more than computing it. The advice is only a hint.
-void prefer_huge_pages(char* data, int64_t bytes) {
-  constexpr uintptr_t huge = 2 << 20;
-  if (bytes < int64_t(2 * huge)) return;
-  const uintptr_t begin = (uintptr_t(data) + huge - 1) & ~(huge - 1), end = (uintptr_t(data) + bytes) & ~(huge - 1);
-  madvise(reinterpret_cast<void*>(begin), end - begin, MADV_HUGEPAGE);
 }
 
 }  // namespace
@@ -88,7 +81,7 @@ Tensor Tensor::empty(const char* name, Sizes sizes, DType dtype, Device device, 
   }
   Tensor tensor(handle);
   tensor.inspect(name, true);
-  if (!device.is_cuda()) prefer_huge_pages(tensor.data, tensor.numel * item_bytes(dtype));
+  if (!device.is_cuda()) prepare_pages(tensor.data, tensor.numel * item_bytes(dtype));
   return tensor;
 }
 
