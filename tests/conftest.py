@@ -23,7 +23,7 @@ _names = itertools.count()
 
 
 def pytest_configure(config):
-    """One private cache for the whole run, which xdist's workers inherit. OPWRIGHT_TEST_CACHE keeps one between runs."""
+    """One private cache for the run, which xdist's workers inherit. OPWRIGHT_TEST_CACHE keeps one between runs."""
     if not hasattr(config, "workerinput"):
         kept = os.environ.get("OPWRIGHT_TEST_CACHE")
         os.environ["OPWRIGHT_CACHE"] = kept or tempfile.mkdtemp(prefix="opwright-tests-")

@@ -98,7 +98,7 @@ def declare(spec: Spec, function: Callable[..., Any], builder: Builder, loader: 
     operator.name = spec.qualified_name
     for attribute in ("__name__", "__qualname__", "__module__", "__doc__"):
         setattr(operator, attribute, getattr(function, attribute))
-    operator.__signature__ = inspect.signature(function)  # type: ignore[union-attr]
+    operator.__signature__ = inspect.signature(function)  # type: ignore[attr-defined]
     _operators[spec.qualified_name] = operator
     return operator
 
