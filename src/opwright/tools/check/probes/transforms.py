@@ -112,8 +112,8 @@ def probe_fake(session: Session) -> None:
         for op, (args, kwargs) in recorder.calls.items() if outcome.error is None else ():
             with _quiet():
                 result = torch.library.opcheck(op, args, kwargs, test_utils="test_faketensor", raise_exception=False)
-                error = result["test_faketensor"]
-                error = error if isinstance(error, Exception) else _compare_strides(op, args, kwargs)
+                verdict: Any = result["test_faketensor"]
+                error = verdict if isinstance(verdict, Exception) else _compare_strides(op, args, kwargs)
             if isinstance(error, Exception) and "mismatch" not in f"{type(error)} {error}".lower():
                 if not session.row.unsupported:
                     session.row.unsupported.append(f"{op}: {first_line(error)}")
