@@ -83,6 +83,8 @@ def forward_backward(
         result = function(*args, **kwargs)
         results = [result] if isinstance(result, Tensor) else [r for r in tensors_in(result) if r.requires_grad]
         if not incoming:
+            if not any(r.requires_grad for r in results):
+                raise NotImplementedError("no result has a gradient")
             generator = torch.Generator().manual_seed(0)
             incoming.extend(torch.randn(r.shape, generator=generator).to(r) for r in results)
         return (*results, *torch.autograd.grad(results, leaves, incoming, allow_unused=True))
