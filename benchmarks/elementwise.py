@@ -31,12 +31,12 @@ def inputs(formula: Formula, size: str, variant: str = "float32") -> list[torch.
 def time_formula(formula: Formula, size: str, variant: str, threads: int, seconds: float) -> dict:
     functions = {"opwright": formula.op, "eager": formula.op.reference, "native": formula.native}
     functions["compile"] = compiled(formula.op.reference)
-    if variant == "float32":
+    if variant == "float32" and threads == 1:  # it is serial
         functions["plain loop"] = plain_loop(formula)
     args = inputs(formula, size, variant)
     with using_threads(threads):
         steps = {name: forward_backward(function, *args) for name, function in functions.items() if function}
-        return compare(steps, threads=threads, seconds=seconds, rounds=7)
+        return compare(steps, threads=threads, seconds=seconds, rounds=5)
 
 
 def table(title: str, cases: list[tuple[str, str, int]], options) -> list[dict]:

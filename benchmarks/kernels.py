@@ -14,7 +14,7 @@ from opwright.tools.tensors import using_threads
 
 
 def native_rms_norm(x, weight):
-    return F.rms_norm(x, weight.shape, weight.to(x.dtype), 1e-6)
+    return F.rms_norm(x, weight.shape, weight, 1e-6)
 
 
 def eager_rms_norm(x, weight):
@@ -26,6 +26,8 @@ def cases(dtype):
         yield ncrelu, [torch.randn(shape).to(dtype)], {"eager": ncrelu.reference, "compile": compiled(ncrelu.reference)}
     for shape in ((1024, 1024), (4096, 4096)):
         rivals = {"eager": eager_rms_norm, "native": native_rms_norm, "compile": compiled(eager_rms_norm)}
+        if dtype is torch.bfloat16:
+            del rivals["native"]  # it adds up the weight's gradient in bfloat16, so its result does not agree
         yield rms_norm, [torch.randn(shape).to(dtype), torch.randn(shape[1])], rivals
     for shape in ((8, 1024, 64), (16, 512, 256)):  # torch.compile would unroll every step
         yield recurrence, [torch.rand(shape).to(dtype), torch.randn(shape).to(dtype)], {"eager": python_loop}

@@ -20,7 +20,6 @@ void recurrence_cpu(In<T, 3> a, In<T, 3> b, Out<T, 3> h) {
   for_each_strip(a.size(0), a.size(2), [&](int64_t n, int64_t first, int64_t count) {
     ow::acc_t<T> state[strip] = {};  // float for the half types, so that rounding does not build up
     for (int64_t t = 0; t < a.size(1); ++t) {
-#pragma omp simd
       for (int64_t i = 0; i < count; ++i) {
         state[i] = a(n, t, first + i) * state[i] + b(n, t, first + i);
         h(n, t, first + i) = state[i];
@@ -34,10 +33,10 @@ void recurrence_backward_cpu(In<T, 3> grad, In<T, 3> a, In<T, 3> h, Out<T, 3> gr
   for_each_strip(a.size(0), a.size(2), [&](int64_t n, int64_t first, int64_t count) {
     ow::acc_t<T> later[strip] = {};  // what reaches h[t] through h[t+1]
     for (int64_t t = a.size(1) - 1; t >= 0; --t) {
-#pragma omp simd
+      const int64_t before = t ? t - 1 : 0;
       for (int64_t i = 0; i < count; ++i) {
         const ow::acc_t<T> total = grad(n, t, first + i) + later[i];
-        const ow::acc_t<T> previous = h(n, t ? t - 1 : 0, first + i);
+        const ow::acc_t<T> previous = h(n, before, first + i);
         grad_a(n, t, first + i) = total * (t ? previous : 0);
         grad_b(n, t, first + i) = total;
         later[i] = total * a(n, t, first + i);

@@ -97,6 +97,7 @@ def load_inline(
     keep_intermediates: bool = True,
     use_pch: bool = False,
     no_implicit_headers: bool = False,
+    gil_not_used: bool = False,
     *,
     packages: Sequence[str] = (),
 ) -> Any:
@@ -114,7 +115,7 @@ def load_inline(
 
     parts = unit("cpp_sources", cpp_sources, "torch/extension.h")
     if functions is not None:
-        parts += (_bindings(name, functions, with_pytorch_error_handling),)
+        parts += (_bindings(name, functions, with_pytorch_error_handling, gil_not_used),)
     units = [Unit("cpp_sources", parts)]
     if cuda_sources:
         parts = unit("cuda_sources", cuda_sources, "torch/types.h", "cuda.h", "cuda_runtime.h")
@@ -159,10 +160,13 @@ def _options(cflags: Any, cuda_cflags: Any, ldflags: Any, include_paths: Any, pa
     )
 
 
-def _bindings(name: str, functions: str | Sequence[str] | Mapping[str, str], translate_warnings: bool) -> str:
+def _bindings(
+    name: str, functions: str | Sequence[str] | Mapping[str, str], translate_warnings: bool, gil_not_used: bool
+) -> str:
     if not isinstance(functions, Mapping):
         functions = {function: function for function in _listed(functions, "functions")}
-    lines = [f'#line 1 "<functions of {name}>"', "PYBIND11_MODULE(TORCH_EXTENSION_NAME, m) {"]
+    option = ", pybind11::mod_gil_not_used()" if gil_not_used else ""
+    lines = [f'#line 1 "<functions of {name}>"', f"PYBIND11_MODULE(TORCH_EXTENSION_NAME, m{option}) {{"]
     for function, docstring in functions.items():
         if not re.fullmatch(r"[\w:]+(<[\w:, <>*-]+>)?", function):
             raise BuildError(f"{name}: functions must hold the names of C++ functions; got {function!r}.")

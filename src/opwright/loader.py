@@ -11,10 +11,10 @@ import torch
 
 from opwright.build import builder, loader
 from opwright.build.recipe import Artifact, Recipe
-from opwright.codegen.signature import entry_key, open_symbol
 from opwright.codegen.text import Target
 from opwright.declare.elementwise import derivative
 from opwright.declare.spec import Spec
+from opwright.entry_points import module_of
 from opwright.errors import BuildError, LoadError
 from opwright.register.native import Module
 from opwright.sources import Sources, runtime_recipe
@@ -38,7 +38,7 @@ class Builder:
             artifact = self.build(spec, target, dtype)
             self._check_unchanged(artifact)
             self._modules[key] = loader.load(artifact.path)
-        return Module(_runtime[0], getattr(self._modules[key], open_symbol(spec)), entry_key(spec))
+        return module_of(_runtime[0], self._modules[key], spec)
 
     def recipe(self, spec: Spec, target: Target, dtype: torch.dtype | None, locate: bool = False) -> Recipe:
         # An operator and its gradient are built together, which is quicker than one after the other.

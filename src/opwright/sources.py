@@ -31,7 +31,6 @@ _RUNTIME_UNITS = (
     ("call", "error", "kernel", "overlap", "shapes", "tensor"),
     ("elementwise", "pages", "transfer", "walk"),
 )
-_KERNEL_CFLAGS = ("-O3", "-fopenmp-simd", "-fno-math-errno", "-fno-trapping-math")
 _DEBUG_CFLAGS = ("-g", "-O0", "-DOW_DEBUG")
 
 
@@ -80,7 +79,7 @@ class Sources:
             flags += ("-g",) * self.debug
         else:
             head, glue = kernel.includes(spec), kernel.glue(spec, target)
-            flags = _DEBUG_CFLAGS if self.debug else _KERNEL_CFLAGS if target == "cpu" else ("-O1",)
+            flags = _DEBUG_CFLAGS if self.debug else _kernel_cflags() if target == "cpu" else ("-O1",)
         on_device = target != "cpu" and not spec.body
         files = [path for path in self.files if path.suffix in HEADERS + (CUDA if on_device else CPP)]
         files.sort(key=lambda path: path.suffix not in (*HEADERS, ".cuh"))
@@ -97,6 +96,13 @@ class Sources:
             units, options = cuda_units.for_emulator(spec, parts, options)
         units += [Unit(path.name, (path,), "c") for path in self.files if path.suffix == ".c"]
         return Recipe(spec.qualified_name, tuple(units), options, (level or isa.host()) if target == "cpu" else None)
+
+
+def _kernel_cflags() -> tuple[str, ...]:
+    flags = ("-O3", "-fopenmp-simd", "-fno-math-errno", "-fno-trapping-math")
+    # g++ vectorises a loop after checking that its views do not overlap, but by default gives up at ten pairs.
+    gcc = ("--param=vect-max-version-for-alias-checks=50", "-fno-split-paths")
+    return flags + gcc * (toolchain.host_compiler().family == "gcc")
 
 
 def _bytes(path: Path) -> bytes:

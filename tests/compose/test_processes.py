@@ -111,9 +111,12 @@ for attempt in (lambda: torch.autograd.grad(square(x), x)[0], lambda: torch.func
 @pytest.mark.parametrize(
     ("hidden", "expected"),
     [
-        ("_has_storage _is_tracing _after_autograd_keyset simple_registry _len_torch_dispatch_stack", "6.0 6.0"),
+        (
+            "_has_storage _is_tracing _after_autograd_keyset simple_registry _dispatch_call_boxed",
+            "6.0 6.0",
+        ),
         ("_SingleLevelFunction", "6.0 raised"),
-        ("_unpack_dual", "6.0 raised"),
+        ("_unpack_dual", "raised raised"),
     ],
 )
 def test_a_missing_private_name_is_slower_or_raises(root, hidden, expected):

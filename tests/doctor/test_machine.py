@@ -62,11 +62,17 @@ def test_a_torch_that_is_too_old(shop):
 def test_another_libtorch_on_the_library_path(shop):
     other = shop.library("libtorch/libc10.so", "")
     _, errors = doctor(LD_LIBRARY_PATH=str(other.parent))
-    if errors:  # conda's torch has an RPATH, which comes first
+    if errors:
         assert list(errors) == ["shadowed-library", "broken-torch"]
         assert f"{other} (from LD_LIBRARY_PATH) hides" in errors["shadowed-library"]
     else:
-        assert Path(sys.prefix, "conda-meta").exists()
+        # Some builds of torch have an RPATH, which comes before LD_LIBRARY_PATH. Then nothing is wrong.
+        program = "import torch; print(open('/proc/self/maps').read())"
+        maps = subprocess.check_output(
+            [sys.executable, "-c", program], env={**os.environ, "LD_LIBRARY_PATH": str(other.parent)}
+        )
+        assert b"libc10.so" in maps
+        assert bytes(other) not in maps
 
 
 def test_no_compiler_and_an_open_cache(shop):

@@ -108,3 +108,24 @@ def test_the_authors_own_names_change_nothing(make_library):
     x, y = torch.tensor([0.0, 1.0], requires_grad=True), torch.tensor([math.nan, 1.0])
     assert larger(x, y)[0].isnan()
     assert torch.autograd.grad(larger(x, y)[1], x)[0][1] == 0.5
+
+
+@pytest.mark.parametrize(
+    ("body", "passes"),
+    [
+        ("return x + k * sin(y);", [True, False]),
+        ("return k - x + y;", [False, True]),
+        ("return x * k + y * y;", [False, False]),  # k is 1 here, but need not be
+        ("return x < 100 ? x + y : y;", [False, True]),
+    ],
+)
+def test_a_slope_of_one_everywhere_passes_the_gradient_on(lib, body, passes):
+    @lib.elementwise(body)
+    def f(x: Tensor, k: float, y: Tensor) -> Tensor: ...
+
+    x, y = variables(3, 3)
+    grad = torch.randn(3, dtype=torch.float64)
+    shared = [found.data_ptr() == grad.data_ptr() for found in torch.autograd.grad(f(x, 1.0, y), (x, y), grad)]
+    assert (shared[0], shared[1] and not passes[1]) == (passes[0], False)  # a compiler may fail to prove one
+    assert gradcheck(lambda x, y: f(x, 3.0, y), (x + torch.tensor([0, 0, 200]), y))
+    assert gradcheck(lambda x, y: f(x, 3.0, y), variables((2, 3), ()))

@@ -52,7 +52,7 @@ def test_arguments_are_those_of_torch(function):
     from torch.utils import cpp_extension
 
     ours, theirs = (inspect.signature(getattr(owner, function)).parameters for owner in (ow, cpp_extension))
-    assert [(p.name, p.default) for p in ours.values()][:-1] == [(p.name, p.default) for p in theirs.values()]
+    assert [(p.name, p.default) for p in ours.values()][: len(theirs)] == [(p.name, p.default) for p in theirs.values()]
 
 
 def test_edit_break_and_mend_in_one_process(name, write):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -26,7 +27,17 @@ def glue(specs: Sequence[Spec], dtypes: Sequence[torch.dtype], target: Target) -
     namespace = f"opwright_{spec.name}"  # outside ow, whose names would hide the author's
     entries = [_entry(each, dtype, target) for each in specs for dtype in dtypes]
     function = f"namespace {namespace} {{\n\n{_function(spec)}\n}}  // namespace {namespace}\n"
+    if target == "cpu" and not specs[0].path and _may_pass_gradient(spec):
+        passes = f"ow::passes_gradient<{namespace}::Function>()"
+        function += f"\nOW_EXPORT int {signature.passes_symbol(spec)}() {{ return {passes}; }}\n"
     return f"{function}\n{signature.section(spec, specs, entries)}"
+
+
+def _may_pass_gradient(spec: Spec) -> bool:
+    """Whether to ask the compiler, which takes time. Only a sum can, and a loop must not run on made-up values."""
+    assert spec.body is not None
+    is_sum = re.search("[+-]", spec.body.text) and not re.search(r"\b(for|while|goto)\b", spec.body.text)
+    return bool(is_sum) and len(spec.tensors) > 1 and len(spec.results) == 1
 
 
 def _function(spec: Spec) -> str:

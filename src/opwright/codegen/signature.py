@@ -16,6 +16,11 @@ def open_symbol(spec: Spec) -> str:
     return f"opwright_open_{spec.name}"
 
 
+def passes_symbol(spec: Spec) -> str:
+    """An optional function; see ow::passes_gradient."""
+    return f"opwright_passes_{spec.name}"
+
+
 def entry_key(spec: Spec) -> str:
     return ".".join(spec.path)
 

@@ -16,6 +16,7 @@ from opwright.build import isa, loader
 from opwright.codegen.signature import entry_key, open_symbol
 from opwright.codegen.text import Target
 from opwright.declare.spec import Spec
+from opwright.entry_points import module_of
 from opwright.errors import BuildError, LoadError
 from opwright.loader import Builder
 from opwright.prebuilt import declaration, manifest
@@ -77,7 +78,7 @@ class Prebuilt:
             modules = [module for module in shipped.modules if module.target == target and key in module.keys]
             if modules:
                 library = self._bundle.open(modules, open_symbol(spec))
-                return Module(self._bundle.runtime, getattr(library, open_symbol(spec)), key)
+                return module_of(self._bundle.runtime, library, spec)
         if (key, target, dtype) not in self._built:
             self._built[key, target, dtype] = self._build(spec, target, dtype)
         return self._built[key, target, dtype]

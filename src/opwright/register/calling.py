@@ -33,7 +33,8 @@ _GLOBALS = {
     "_ow_has_storage": private.has_storage,
     "_ow_transforms": private.transforms_active,
     "_ow_dispatch_modes": private.dispatch_modes,
-    "_ow_function_modes": private.function_modes,
+    "_ow_overridden": torch.overrides.has_torch_function_variadic,
+    "_ow_exception": Exception,
     "_ow_tracing": private.jit_tracing,
     "_ow_autocasting": private.autocasting,
     "_ow_forward_state": private.forward_state,
@@ -51,10 +52,9 @@ def caller(operation: Operation, op: Any = None) -> Callable[..., Any]:
     def each(test: str) -> list[str]:
         return [f"({f'{t.name} is None or ' * t.optional}{test.format(t.name)})" for t in tensors]
 
-    modes_off = f"_ow_dispatch_modes() or _ow_function_modes() or {private.IN_DUAL_LEVEL} or _ow_blocks"
+    watched = f"_ow_overridden({', '.join(t.name for t in tensors)}) or {private.IN_DUAL_LEVEL} or _ow_blocks"
     plain = [
-        f"not ({modes_off}{' or _ow_autocasting()' * (spec.form != 'elementwise')})",
-        *each("_ow_type({}) in _ow_plain"),
+        f"not ({watched}{' or _ow_autocasting()' * (spec.form != 'elementwise')})",
         *(f"_ow_type({scalar.name}) in _ow_scalars" for scalar in scalars if scalar.kind != "tuple"),
     ]
     if spec.saves and spec.reference:  # elsewhere the reference runs, which gives no saves
@@ -62,19 +62,30 @@ def caller(operation: Operation, op: Any = None) -> Callable[..., Any]:
         plain.append(f"({' or '.join(f'{first}.is_{name}' for name in ('cpu', 'cuda') if getattr(spec, name))})")
     if op and spec.saves and not spec.results:
         plain.append("False")
-    # These cost more to ask, and the native operator refuses by itself where they fail.
-    unwrapped = " and ".join(["not (_ow_transforms() or _ow_tracing())", *each("_ow_has_storage({})")])
-    constant = " and ".join(each("not {}.requires_grad"))
+    # The native operator refuses by itself where these fail, which spares the quickest calls the asking.
+    unwrapped = " and ".join(
+        [
+            "not (_ow_dispatch_modes() or _ow_transforms() or _ow_tracing())",
+            *each("_ow_type({0}) in _ow_plain and _ow_has_storage({0})"),
+        ]
+    )
+    constant = f"({' and '.join(each('not {}.requires_grad'))}) or not _ow_grad_enabled()"
     shown = "" if not (op and spec.saves) else f"[:{len(spec.results)}]" if spec.returns_tuple else "[0]"  # no saves
 
     if isinstance(operation.execute, Native) and not spec.mutated:
-        run = f"""try:
-                return _ow_native.op(_ow_native.handle, {args}){shown}
-            except _ow_error:
-                pass  # the long way builds what is missing, or says what is wrong"""
+        quick = f"""try:
+            if {constant}:
+                return _ow_native.op({args}){shown}
+            _ow_failed = False
+        except _ow_exception:
+            _ow_failed = True  # the long way builds what is missing, or says what is wrong
+        if not _ow_failed and {unwrapped if operation.records else "False"}:"""
     else:
-        run = f"""if {unwrapped}:
-                return _ow_operation.run({args}){shown}"""
+        quick = f"""if not ({unwrapped}):
+            return _ow_dispatch({args})
+        if {constant}:
+            return _ow_operation.run({args}){shown}
+        if {operation.records}:"""
     # torch would turn a tensor into a number, and drop its gradient.
     refusals = "".join(
         f"\n        if _ow_isinstance({scalar.name}, _ow_tensor):\n            raise _ow_error("
@@ -87,9 +98,7 @@ def {spec.name}({_declared(spec) if op else args}):
     if _ow_compiling():{refusals}
         return {"_ow_op" if op else "_ow_operation.op"}({args})
     if {" and ".join(plain)}:
-        if ({constant}) or not _ow_grad_enabled():
-            {run}
-        elif {unwrapped if operation.records else "False"}:
+        {quick}
             return _ow_operation.apply({args}){shown}
     return _ow_dispatch({args})
 """

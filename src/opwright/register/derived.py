@@ -8,15 +8,17 @@ from typing import Any
 from torch import Tensor
 
 from opwright.declare.elementwise import derivative
-from opwright.register.native import Loader, Native
+from opwright.register import private
+from opwright.register.native import Native
 from opwright.register.operation import Operation, lock
 from opwright.register.schema import as_tuple
 
 
 class Derived:
-    def __init__(self, operation: Operation, loader: Loader) -> None:
+    def __init__(self, operation: Operation) -> None:
+        assert isinstance(operation.execute, Native)
         self.operation = operation
-        self.loader = loader
+        self._native = operation.execute
         self._children: dict[str, Operation] = {}
         spec = operation.spec
         self._tensors = spec.tensors
@@ -29,8 +31,8 @@ class Derived:
                 raise KeyError(step)
             with lock:
                 spec, name = derivative(self.operation.spec, step), f"{self.operation.name}__{step}"
-                child = Operation(spec, name, Native(spec, name, self.loader))
-                child.gradient = Derived(child, self.loader)
+                child = Operation(spec, name, Native(spec, name, self._native.loader))
+                child.gradient = Derived(child)
                 self._children.setdefault(step, child)
         return self._children[step]
 
@@ -41,21 +43,31 @@ class Derived:
             ctx.save_for_backward(*[args[i] for i in self._tensors])
             ctx.scalars = [None if isinstance(value, Tensor) else value for value in args[: self._count]]
 
-    def backward(self, ctx: Any, *grads: Tensor | None) -> tuple[Tensor | None, ...]:
-        args, wanted, needs = ctx.saved_tensors, ctx.needs_input_grad, 0
+    def backward(self, ctx: Any, *grads: Tensor | None) -> Sequence[Tensor | None]:
+        tensors, wanted, needs = ctx.saved_tensors, ctx.needs_input_grad, 0
         for bit, i in enumerate(self._tensors):
             needs |= wanted[i] << bit
-        vjp = self.child("vjp").call
-        if self._only_tensors:
-            found = vjp(*args, *grads, needs)
-            return found if type(found) is tuple else (found,)
-        full = list(ctx.scalars)
-        for i, tensor in zip(self._tensors, args, strict=True):
-            full[i] = tensor
-        gradients: list[Tensor | None] = [None] * len(self.operation.spec.parameters)
-        for i, gradient in zip(self._tensors, as_tuple(vjp(*full, *grads, needs)), strict=True):
-            gradients[i] = gradient
-        return tuple(gradients)
+        passed = self._passed(tensors, grads[0], needs) if needs & self._native.passes else 0
+        args = tensors if self._only_tensors else self._spread(ctx.scalars, tensors)
+        found = self.child("vjp").call(*args, *grads, needs & ~passed) if needs != passed else (None,) * len(tensors)
+        found = found if type(found) is tuple else (found,)
+        if passed:
+            found = [grads[0] if passed >> bit & 1 else gradient for bit, gradient in enumerate(found)]
+        return found if self._only_tensors else self._spread([None] * len(self.operation.spec.parameters), found)
+
+    def _passed(self, tensors: Sequence[Tensor], grad: Tensor | None, needs: int) -> int:
+        """The inputs that can take the incoming gradient as it is."""
+        if grad is None or private.dispatch_modes():  # a trace may outlive this body
+            return 0
+        alike = sum((t.shape == grad.shape and t.dtype is grad.dtype) << bit for bit, t in enumerate(tensors))
+        return alike & needs & self._native.passes
+
+    def _spread(self, others: Sequence[Any], values: Sequence[Any]) -> list[Any]:
+        """`others`, with these values in the places of the tensor parameters."""
+        spread = list(others)
+        for i, value in zip(self._tensors, values, strict=True):
+            spread[i] = value
+        return spread
 
     def tangents(self, duals: Sequence[Any], primals: Sequence[Any], tangents: Sequence[Any]) -> Sequence[Any]:
         spec = self.operation.spec

@@ -27,6 +27,7 @@ class Module(NamedTuple):
     runtime: ctypes.CDLL  # the one that was built with the module
     open: Any  # the module's abi::Open function
     key: str  # selects among its entries
+    passes: Any = None  # its function that gives ow::passes_gradient, if it has one
 
 
 class Loader(Protocol):
@@ -39,7 +40,7 @@ def _refuse(*args: Any) -> Any:
 
 
 class Native:
-    """Runs one operator or derivative. `op(handle, *args)` is quicker, but raises wherever there is more to do.
+    """Runs one operator or derivative. `op(*args)` is quicker, but raises wherever there is more to do.
 
     The runtime picks the code for the device and dtype, so the usual call decides nothing in Python.
     """
@@ -49,7 +50,8 @@ class Native:
         self.name = name
         self.loader = loader
         self.op: Callable[..., Any] = self._nothing_loaded
-        self.handle = -1
+        self._handle = -1
+        self.passes = 0  # bit i: the gradient of tensor input i is the incoming gradient itself
         self._runtime: ctypes.CDLL | None = None
         self._twin: Native | None = None
 
@@ -85,15 +87,15 @@ class Native:
             return self._attach(module)
 
     def _attach(self, module: Module) -> Native:
-        runtime, open_module, key = module
+        runtime, open_module, key, passes = module
         if self._runtime not in (None, runtime):
             # A wheel's code and code built here may be of different releases, so each stays with its own runtime.
             self._twin = self._twin or Native(self.spec, f"{self.name}__twin", self.loader)
             return self._twin._attach(module)
         op = self._define(runtime) if self._runtime is None else self.op
-        if not runtime.opwright_attach(ctypes.c_int64(self.handle), open_module, key.encode()):
+        if not runtime.opwright_attach(ctypes.c_int64(self._handle), open_module, key.encode()):
             raise LoadError(f"{self.spec.qualified_name}: its library lacks the code that it should hold. Rebuild it.")
-        self.op = op
+        self.op, self.passes = op, passes() if passes else self.passes
         return self
 
     def _define(self, runtime: ctypes.CDLL) -> Callable[..., Any]:
@@ -103,20 +105,20 @@ class Native:
         for key in private.WATCHING_KEYS:
             schema.fragment(schema.PRIVATE).impl(name, _refuse, key)
         runtime.opwright_create.restype = ctypes.c_int64
-        self.handle = runtime.opwright_create(schema.PRIVATE.encode(), name.encode())
-        if self.handle < 0:
+        self._handle = runtime.opwright_create(schema.PRIVATE.encode(), name.encode())
+        if self._handle < 0:
             raise LoadError(f"{self.spec.qualified_name}: torch refused its kernel.")
         self._runtime = runtime
-        return private.direct(op)
+        return private.direct(op, self._handle)
 
     def _call(self, args: Sequence[Any]) -> Any:
         op, runtime = self.op, self._runtime
         if not modes.open_blocks or runtime is None:
-            return op(self.handle, *args)
+            return op(*args)
         mode = modes.current.get()
         runtime.opwright_set_mode(mode.emulate, ctypes.c_int64(mode.schedule), mode.fill)
         try:
-            return op(self.handle, *args)
+            return op(*args)
         finally:
             runtime.opwright_set_mode(False, ctypes.c_int64(0), -1)
 

@@ -40,13 +40,15 @@ def _or(path: str, answer: bool) -> Any:
 has_storage = _or("_C._has_storage", False)  # false for functorch's wrappers, dead ones too, and for sparse tensors
 transforms_active = _or("_C._are_functorch_transforms_active", True)
 dispatch_modes = _or("_C._len_torch_dispatch_stack", True)
-function_modes = _or("_C._is_torch_function_mode_enabled", True)
 jit_tracing = _or("_C._is_tracing", True)
 autocasting = _or("_C._is_any_autocast_enabled", True)
 forward_state: Any = forward_ad if hasattr(forward_ad, "_current_level") else type("Unknown", (), {"_current_level": 0})
 IN_DUAL_LEVEL = "_ow_forward_state._current_level >= 0"  # as source text, to spare the fast path a call
 # Dispatch keys under which a call has to go through the whole operator.
-WATCHING_KEYS = ("FuncTorchDynamicLayerFrontMode", "FuncTorchGradWrapper", "Batched", "Tracer", "Functionalize")
+WATCHING_KEYS = (
+    *("Python", "PreDispatch", "Functionalize", "Tracer"),
+    *("FuncTorchDynamicLayerFrontMode", "FuncTorchGradWrapper", "Batched"),
+)
 
 _after_autograd = _find("_C._after_autograd_keyset")
 below_autograd = _need("_C._AutoDispatchBelowAutograd")
@@ -112,9 +114,10 @@ def without_autocast(key: str) -> Any:
     return _exclude_keys(_key_set(getattr(torch.DispatchKey, key)))
 
 
-def direct(op: Any) -> Callable[..., Any]:
-    """An overload's C++ callable, without the Python frame around it."""
-    return getattr(op, "_op", op)  # type: ignore[no-any-return]
+def direct(op: Any, *first: Any) -> Callable[..., Any]:
+    """The overload with its first arguments bound, called with no Python frame and no search for overrides."""
+    call, handle = _find("_C._dispatch_call_boxed"), getattr(op, "_handle", None)
+    return functools.partial(call, handle, *first) if call and handle else functools.partial(op, *first)
 
 
 def untraced(function: Function) -> Function:

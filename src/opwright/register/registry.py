@@ -82,16 +82,16 @@ def _operation(spec: Spec, backward: Backward | None, loader: Loader) -> Operati
     name = f"{stem}_v{_versions[stem]}"
     execute = functools.partial(python.run_wrapped, spec) if spec.form == "wrap" else Native(spec, name, loader)
     operation = Operation(spec, name, execute)
-    operation.gradient = _gradient(operation, backward, loader)
+    operation.gradient = _gradient(operation, backward)
     return operation
 
 
-def _gradient(operation: Operation, backward: Backward | None, loader: Loader) -> Gradient:
+def _gradient(operation: Operation, backward: Backward | None) -> Gradient:
     spec = operation.spec
     if backward:
         return Authored(operation, backward)
     if spec.form == "elementwise":
-        return Derived(operation, loader)
+        return Derived(operation)
     if spec.reference and not spec.mutated:
         return FromReference(operation, from_reference(spec), spec.differentiable)
     return Missing(

@@ -54,16 +54,6 @@ struct Truth {
   operator float() const { return byte != 0; }
 };
 
-// Compilers vectorise the store of a member, but not that of a whole struct.
-template <class U, class S>
-void store(U& target, S value) {
-  if constexpr (sizeof(U) == 2) {
-    target.bits = U(float(value)).bits;
-  } else {
-    target = U(value);
-  }
-}
-
 template <class S, class U>
 void scatter_floats(const S* __restrict block, const Patch& patch) {
   const bool dense = patch.row_stride == patch.length;
@@ -71,7 +61,7 @@ void scatter_floats(const S* __restrict block, const Patch& patch) {
   U* run = reinterpret_cast<U*>(patch.data);
   for (int64_t row = 0; row < rows; ++row, run += patch.row_stride, block += length) {
 #pragma omp simd
-    for (int64_t i = 0; i < length; ++i) store(run[i], block[i]);
+    for (int64_t i = 0; i < length; ++i) run[i] = acc_t<U>(block[i]);
   }
 }
 

@@ -6,4 +6,5 @@
 
 #if !defined(__CUDACC__)
 #include <opwright/elementwise/loop.h>
+#include <opwright/elementwise/passes.h>
 #endif

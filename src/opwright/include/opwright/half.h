@@ -60,7 +60,8 @@ struct BFloat16Format {
     return __bfloat16_as_ushort(__float2bfloat16_rn(value));
 #else
     const uint32_t bits = bits_as<uint32_t>(value);
-    return uint16_t((value != value ? 0x7fc00000u : bits + 0x7fffu + (bits >> 16 & 1)) >> 16);
+    const uint32_t nan = -uint32_t((bits & 0x7fffffffu) > 0x7f800000u), rounded = bits + 0x7fffu + (bits >> 16 & 1);
+    return uint16_t(((rounded & ~nan) | (0x7fc00000u & nan)) >> 16);
 #endif
   }
 };
@@ -73,6 +74,11 @@ struct Narrow {
   OW_INLINE constexpr Narrow(Format, int bits) : bits(uint16_t(bits)) {}
   OW_INLINE Narrow(float value) : bits(Format::narrow(value)) {}
   OW_INLINE operator float() const { return Format::widen(bits); }
+  // Compilers vectorise the store of a member, but not that of a whole struct.
+  OW_INLINE Narrow& operator=(float value) {
+    bits = Format::narrow(value);
+    return *this;
+  }
   OW_INLINE Narrow& operator+=(float other) { return *this = float(*this) + other; }
   OW_INLINE Narrow& operator-=(float other) { return *this = float(*this) - other; }
   OW_INLINE Narrow& operator*=(float other) { return *this = float(*this) * other; }

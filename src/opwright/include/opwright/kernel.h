@@ -98,23 +98,24 @@ class View {
   OW_INLINE T& operator()(Index... index) const {
     static_assert(sizeof...(Index) == N, "a view takes one index for each axis, and a *group is one axis");
     static_assert((std::is_integral_v<Index> && ...), "a view's indices are integers");
-    const int64_t indices[] = {int64_t(index)..., 0};
     int64_t offset = 0;
+    [[maybe_unused]] int axis = 0;
 #if defined(OW_DEBUG)
     OW_CHECK(given_, "an optional tensor that is None was indexed; test it first");
+    (check_index(axis++, index), ...);
+    axis = 0;
 #endif
-    for (int axis = 0; axis != N; ++axis) {
-#if defined(OW_DEBUG)
-      if (indices[axis] < 0 || indices[axis] >= sizes_[axis]) out_of_range(name_, axis, indices[axis], sizes_[axis]);
-#endif
-      offset = offset * sizes_[axis] + indices[axis];
-    }
+    ((offset = offset * sizes_[axis++] + int64_t(index)), ...);
     return data_[offset];
   }
 
  protected:
   template <class, int>
   friend class View;
+
+  OW_INLINE void check_index(int axis, int64_t index) const {
+    if (index < 0 || index >= sizes_[axis]) out_of_range(name_, axis, index, sizes_[axis]);
+  }
 
   T* data_ = nullptr;
   int64_t sizes_[N ? N : 1] = {};
