@@ -41,6 +41,8 @@ class Blocks {
     for (int32_t i = 0; i < walk.count; ++i) {
       bytes_[i] = element_bytes(walk.operands[i]);
       patches_[i].data = nullptr;
+      const Walk::Operand& operand = walk.operands[i];
+      in_place_ &= region.data[i] && operand.dtype == walk.compute && !operand.summed && operand.strides[0] == 1;
       if (i < walk.inputs && !region.data[i]) memset(buffer(i), 0, capacity_ * sizeof(S));
     }
   }
@@ -52,7 +54,8 @@ class Blocks {
     for (int64_t axis = 0, rest = begin; axis < walk_.rank; rest /= sizes[axis++]) index[axis] = rest % sizes[axis];
     for (int64_t left = end - begin; left > 0;) {
       // Long rows go one by one, so that they can be used in place. Short ones go together.
-      int64_t length = smaller(smaller(sizes[0] - index[0], left), capacity_), rows = 1;
+      int64_t length = smaller(sizes[0] - index[0], left), rows = 1;
+      if (!in_place_) length = smaller(length, capacity_);
       if (length == sizes[0] && length < (length % lanes ? 384 : 128)) {
         rows = smaller(smaller(capacity_, left) / length, sizes[1] - index[1]);
         if (rows > lanes) rows -= rows % lanes;
@@ -109,6 +112,7 @@ class Blocks {
   const Region& region_;
   abi::Loop* const loop_;
   const int64_t capacity_;
+  bool in_place_ = true;  // no operand needs a buffer for a long row, so such a row needs no dividing
   int64_t bytes_[abi::max_operands];
   Patch patches_[abi::max_operands];  // what each buffer holds
   alignas(64) S buffers_[buffer_bytes / sizeof(S)];
