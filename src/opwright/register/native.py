@@ -112,6 +112,12 @@ class Native:
         return private.direct(op, self._handle)
 
     def _call(self, args: Sequence[Any]) -> Any:
+        if private.dispatch_modes():  # a mode has seen the whole operator, and stayed on while calling its kernel
+            with private.unseen_by_modes():
+                return self._call_with_settings(args)
+        return self._call_with_settings(args)
+
+    def _call_with_settings(self, args: Sequence[Any]) -> Any:
         op, runtime = self.op, self._runtime
         if not modes.open_blocks or runtime is None:
             return op(*args)

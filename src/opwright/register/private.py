@@ -58,7 +58,7 @@ set_forward_grad = _need("autograd.forward_ad._set_fwd_grad_enabled")
 _unpack_dual = _need("_unpack_dual")
 _exclude_keys = _need("_C._ExcludeDispatchKeyGuard")
 _is_excluded = _or("_C._dispatch_tls_is_dispatch_key_excluded", False)
-_unseen_by_modes = _need("_C._DisableTorchDispatch")
+unseen_by_modes = _need("_C._DisableTorchDispatch")
 _key_set = _need("_C.DispatchKeySet")
 
 
@@ -74,7 +74,7 @@ def inside_transform() -> bool:
 
 def has_tangent(tensor: torch.Tensor) -> bool:
     """Unpacking makes a view, which a tracer must not record."""
-    with _unseen_by_modes():
+    with unseen_by_modes():
         return tensor.layout == torch.strided and _unpack_dual(tensor, 0)[1] is not None
 
 
