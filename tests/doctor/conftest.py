@@ -6,13 +6,14 @@ from pathlib import Path
 
 import pytest
 import torch
+from torch.utils.cpp_extension import include_paths
 
 
 class Workshop:
     """Builds real libraries in a folder, and asks the real tools what is wrong with them."""
 
     torch_lib = Path(torch.__file__).parent / "lib"
-    torch_include = f"-I{Path(torch.__file__).parent / 'include'}"
+    torch_include = f"-I{next(folder for folder in include_paths() if Path(folder, 'c10').is_dir())}"  # conda moves it
 
     def __init__(self, folder):
         self.folder = folder

@@ -48,6 +48,12 @@ def test_an_ordinary_extension_is_sound_but_needs_torch_first(shop):
     assert ctypes.CDLL(str(path)).parse() == 3
     report = examine_file(path)
     assert report.ok
+    alone = subprocess.run(
+        [sys.executable, "-c", "import ctypes, sys; ctypes.CDLL(sys.argv[1])", path], capture_output=True
+    )
+    if alone.returncode == 0:  # conda keeps libc10.so where Python always looks
+        assert not report.findings
+        return
     assert [finding.kind for finding in report.findings] == ["import-torch-first"]
     assert errors(log.examine(shop.failure_without_torch(path))) == ["import-torch-first"]
 

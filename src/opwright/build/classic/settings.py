@@ -28,6 +28,8 @@ def recipe(name: str, units: Sequence[Unit], extra: Options, *, with_cuda: bool,
         common += [f"-DTORCH_EXTENSION_NAME={name}", "-DTORCH_API_INCLUDE_EXTENSION_H"]
     headers = [str(_HERE / "include"), *facts["include_dirs"]]
     library_dirs = [Path(folder) for folder in facts["library_dirs"]]
+    if standalone and Path(sys.prefix, "lib/libstdc++.so.6").exists():  # conda's torch needs conda's C++ library
+        library_dirs.append(Path(sys.prefix, "lib"))
     libraries = ["c10", "torch_cpu", "torch", *(() if standalone else ("torch_python",))]
     if with_cuda:
         if torch.version.hip:
