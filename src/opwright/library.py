@@ -130,7 +130,7 @@ class Library:
             for each in self._operators.values()
             for target in targets
             if each._spec.body or (each._spec.form == "kernel" and getattr(each._spec, target))
-            for dtype in ((torch.float32, torch.float64) if each._spec.body else (None,))
+            for dtype in (elementwise.code_dtypes(target) if each._spec.body else (None,))
         ]
         jobs.each(lambda job: job[0]._loader.load(job[0]._spec, job[1], job[2]), wanted)
 

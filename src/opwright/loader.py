@@ -32,7 +32,7 @@ class Builder:
         self._modules: dict[tuple[tuple[str, ...], Target, torch.dtype | None], ctypes.CDLL] = {}
 
     def load(self, spec: Spec, target: Target, dtype: torch.dtype | None) -> Module:
-        """The code of the operator or of the derivative `spec`. `dtype` is an elementwise call's compute type."""
+        """The code of the operator or of the derivative `spec`. `dtype` is an elementwise call's `code_dtype`."""
         key = (() if spec.path == ("vjp",) else spec.path, target, dtype)
         if key not in self._modules:
             artifact = self.build(spec, target, dtype)

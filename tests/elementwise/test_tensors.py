@@ -89,6 +89,37 @@ def test_half_types_convert_as_torch_does(dtype):
     torch.testing.assert_close(add(every, other), (every.float() + other.float()).to(dtype), **exact)
 
 
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+@pytest.mark.parametrize(
+    ("rows", "length", "gap"), [(1, 64, 0), (1, 70_001, 0), (3, 96, 1), (5, 160, 3), (300, 449, 2), (2, 2112, 64)]
+)
+@pytest.mark.parametrize("needs", [(True, True), (False, True)])
+def test_half_types_give_the_float32_result_rounded_once(dtype, rows, length, gap, needs):
+    def tensor():  # at an odd offset, and with every kind of value
+        whole = torch.randn(rows * (length + gap) + 1).to(dtype)
+        whole[::7] = torch.randint(-(2**15), 2**15, whole[::7].shape, dtype=torch.int16).view(dtype)
+        return whole[1:].view(rows, -1)[:, :length]
+
+    def results(x, y, grad):
+        args = [arg.detach().requires_grad_(need) for arg, need in zip((x, y), needs, strict=True)]
+        out = swiglu(*args)
+        return out, *torch.autograd.grad(out, [arg for arg in args if arg.requires_grad], grad)
+
+    tensors = tensor(), tensor(), tensor()
+    expected = [result.to(dtype) for result in results(*(each.float() for each in tensors))]
+    torch.testing.assert_close(list(results(*tensors)), expected, rtol=0, atol=0, equal_nan=True)
+
+
+def test_a_missing_incoming_gradient_is_not_multiplied_by_an_infinite_slope():
+    class Cut(torch.autograd.Function):
+        forward = staticmethod(lambda ctx, x: x.clone())
+        backward = staticmethod(lambda ctx, grad: None)
+
+    x = torch.tensor([torch.inf], requires_grad=True)
+    (Cut.apply(square(x)) + x).backward()
+    assert x.grad == 1
+
+
 @pytest.mark.parametrize(
     "shapes",
     [

@@ -35,6 +35,10 @@ def scalar_loops(assembly, count):
         ("gcc-neon", "float"),
         ("clang-native", "float"),
         ("gcc-avx2", "double"),
+        ("gcc-avx2", "ow::detail::Pair"),
+        pytest.param("gcc-avx512", "ow::detail::Pair", marks=pytest.mark.slow),
+        pytest.param("gcc-neon", "ow::detail::Pair", marks=pytest.mark.slow),
+        pytest.param("clang-native", "ow::detail::Pair", marks=pytest.mark.slow),
         pytest.param("gcc-sse2", "float", marks=pytest.mark.slow),
         pytest.param("gcc-avx512", "double", marks=pytest.mark.slow),
         pytest.param("gcc-neon", "double", marks=pytest.mark.slow),
@@ -42,7 +46,7 @@ def scalar_loops(assembly, count):
 )
 def test_bodies_and_gradients_vectorise(compiler, target, kind):
     build = compiler(target)
-    bodies = EVERYWHERE + IN_FLOAT * (kind == "float") + WITH_GCC * target.startswith("gcc")
+    bodies = EVERYWHERE + IN_FLOAT * (kind != "double") + WITH_GCC * (target.startswith("gcc") and "Pair" not in kind)
     source = build.write([(body, orders, kind) for body in bodies for orders in ("", "v")], HELPER, driver=False)
     done = build.invoke(source, "-S", "-o", "-")
     assert done.returncode == 0, done.stderr

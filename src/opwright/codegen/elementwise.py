@@ -10,7 +10,7 @@ import torch
 
 from opwright.codegen import signature
 from opwright.codegen.text import Target, cpp_type, dtype_constant, located
-from opwright.declare.spec import Spec
+from opwright.declare.spec import Spec, accumulator
 
 _PARAMETER_TYPES = {"tensor": "T", "float": "T", "int": "int64_t", "bool": "bool"}
 _SCALARS = {"float": "T(scalars[{}].real)", "int": "scalars[{}].integer", "bool": "scalars[{}].integer != 0"}
@@ -22,7 +22,7 @@ def includes(target: Target) -> str:
 
 
 def glue(specs: Sequence[Spec], dtypes: Sequence[torch.dtype], target: Target) -> str:
-    """`specs` are an operator or its derivatives; `dtypes` are the compute types to build them for."""
+    """`specs` are an operator or its derivatives; `dtypes` are some of `code_dtypes(target)`."""
     spec = replace(specs[0].origin or specs[0], body=specs[0].body)
     namespace = f"opwright_{spec.name}"  # outside ow, whose names would hide the author's
     entries = [_entry(each, dtype, target) for each in specs for dtype in dtypes]
@@ -82,6 +82,8 @@ def _entry(spec: Spec, dtype: torch.dtype, target: Target) -> str:
     function = f"::opwright_{spec.name}::Function"
     for step in spec.path:
         function = f"{step.capitalize()}<{function}>"
-    code = f"{'loop' if target == 'cpu' else 'nullptr, launch_elementwise'}<{function}, {cpp_type(dtype)}>"
+    code = f"{'loop' if target == 'cpu' else 'nullptr, launch_elementwise'}<{function}, {cpp_type(accumulator(dtype))}>"
+    if dtype is torch.bfloat16 and spec.path in ((), ("vjp",)):  # the others would gain too little for their build time
+        code += f", nullptr, nullptr, pair_loop<{function}>()"
     key, table = signature.entry_key(spec), signature.signature_name(spec)
     return f'{{"{key}", &{table}, Target::{target}, {dtype_constant(dtype)}, {code}}}'

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 from dataclasses import replace
 
+import torch
+
 from opwright.declare.signature import blame
-from opwright.declare.spec import REQUIRED, Parameter, Spec, Text
+from opwright.declare.spec import REQUIRED, Parameter, Spec, Text, accumulator
 
 MAX_OPERANDS = 62  # within abi::max_operands, and each has a bit in a positive int64
 MAX_TENSORS = 16
@@ -36,6 +38,16 @@ def complete(spec: Spec, body: Text) -> Spec:
             if parameter.shape is not None or parameter.dtype is not None:
                 raise ValueError("its shape and dtype follow from broadcasting; write plain Tensor, or use lib.kernel")
     return replace(spec, body=body)
+
+
+def code_dtypes(target: str) -> tuple[torch.dtype, ...]:
+    """The dtypes that have code of their own. The others are converted to float32 on the way."""
+    return (torch.float32, torch.float64, torch.bfloat16) if target == "cpu" else (torch.float32, torch.float64)
+
+
+def code_dtype(promoted: torch.dtype, target: str) -> torch.dtype:
+    """Whose code serves a call with this promoted dtype."""
+    return promoted if promoted in code_dtypes(target) else accumulator(promoted)
 
 
 def derivative(spec: Spec, step: str) -> Spec:

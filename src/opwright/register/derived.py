@@ -44,6 +44,8 @@ class Derived:
             ctx.scalars = [None if isinstance(value, Tensor) else value for value in args[: self._count]]
 
     def backward(self, ctx: Any, *grads: Tensor | None) -> Sequence[Tensor | None]:
+        if len(grads) == 1 and grads[0] is None:  # the compiled code counts on a sole cotangent
+            return [None] * len(self.operation.spec.parameters)
         tensors, wanted, needs = ctx.saved_tensors, ctx.needs_input_grad, 0
         for bit, i in enumerate(self._tensors):
             needs |= wanted[i] << bit
@@ -55,9 +57,9 @@ class Derived:
             found = [grads[0] if passed >> bit & 1 else gradient for bit, gradient in enumerate(found)]
         return found if self._only_tensors else self._spread([None] * len(self.operation.spec.parameters), found)
 
-    def _passed(self, tensors: Sequence[Tensor], grad: Tensor | None, needs: int) -> int:
+    def _passed(self, tensors: Sequence[Tensor], grad: Any, needs: int) -> int:
         """The inputs that can take the incoming gradient as it is."""
-        if grad is None or private.dispatch_modes():  # a trace may outlive this body
+        if private.dispatch_modes():  # a trace may outlive this body
             return 0
         alike = sum((t.shape == grad.shape and t.dtype is grad.dtype) << bit for bit, t in enumerate(tensors))
         return alike & needs & self._native.passes

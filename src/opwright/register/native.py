@@ -10,7 +10,8 @@ from typing import Any, Literal, NamedTuple, Protocol
 
 import torch
 
-from opwright.declare.spec import Spec, accumulator
+from opwright.declare.elementwise import code_dtype
+from opwright.declare.spec import Spec
 from opwright.errors import LoadError
 from opwright.register import checks, modes, private, schema
 from opwright.register.fake import fake
@@ -77,7 +78,7 @@ class Native:
         target = target_of(spec, device)
         if target is None:
             return run_reference(spec, device, args)
-        dtype = accumulator(checks.promoted_dtype(spec, args)) if spec.form == "elementwise" else None
+        dtype = code_dtype(checks.promoted_dtype(spec, args), target) if spec.form == "elementwise" else None
         return self.load(target, dtype)._call(args)
 
     def load(self, target: Target, dtype: torch.dtype | None) -> Native:

@@ -200,11 +200,10 @@ void Call::begin() {
 }
 
 const abi::Entry& Call::entry(DType dtype) const {
-  const Target target = device.is_cuda() ? Target::cuda : settings.emulate ? Target::emulated : Target::cpu;
-  const abi::Entry* found = __atomic_load_n(&op.entries[int(target)][int(dtype)], __ATOMIC_ACQUIRE);
+  const abi::Entry* found = __atomic_load_n(&op.entries[int(target())][int(dtype)], __ATOMIC_ACQUIRE);
   if (found) return *found;
   static const char* const targets[] = {"cpu", "cuda", "emulated"};
-  fail({"no code is built for ", targets[int(target)], " and ", dtype == DType::generic ? "any" : dtype_name(dtype)});
+  fail({"no code is built for ", targets[int(target())], " and ", dtype == DType::generic ? "any" : dtype_name(dtype)});
 }
 
 void Call::keep(const char* name, Tensor tensor, int64_t guard) {

@@ -54,6 +54,8 @@ class Call {
   // Checks each argument by itself, and makes the tensors' device current.
   void begin();
 
+  Target target() const { return device.is_cuda() ? Target::cuda : settings.emulate ? Target::emulated : Target::cpu; }
+
   // The compiled function for this device and dtype. Python builds a missing one when it sees the message.
   const abi::Entry& entry(DType dtype) const;
 

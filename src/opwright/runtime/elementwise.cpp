@@ -27,13 +27,13 @@ class Elementwise {
   void run() {
     promote();
     broadcast();
-    const abi::Entry& entry = call_.entry(walk_.compute);
+    const abi::Entry& entry = call_.entry(code_dtype());
     order_axes();
     for (int32_t i = 0; i < call_.signature.results.size; ++i) allocate(i);
     if (walk_.numel == 0) return;
     if (entry.loop) {
       merge_axes();
-      run_on_cpu(call_, walk_, entry.loop);
+      run_on_cpu(call_, walk_, entry);
     } else {
       run_on_device(entry.launch);
     }
@@ -43,6 +43,11 @@ class Elementwise {
   const Tensor& input(int32_t i) const { return call_.tensors[positions_[i]]; }
   const abi::Parameter& declared(int32_t i) const { return call_.signature.parameters[positions_[i]]; }
   Tensor& result(int32_t i) { return call_.tensors[call_.signature.parameters.size + i]; }
+
+  // The twin of code_dtype() in declare/elementwise.py.
+  DType code_dtype() const {
+    return common_ == DType::bfloat16 && call_.target() == Target::cpu ? common_ : walk_.compute;
+  }
 
   // Floats with dimensions decide, then floats without, then the default dtype. A derivative's seeds do not count.
   void promote() {

@@ -8,6 +8,36 @@ namespace {
 
 using abi::DType;
 
+// Each converts a leading part of a run with the processor's own instructions, and returns its length.
+template <class From, class To>
+int64_t convert_natively(const From*, To*, int64_t) {
+  return 0;
+}
+
+// Compilers do not find these instructions by themselves, and <immintrin.h> would add half again to the build.
+#if defined(__F16C__) && defined(__has_builtin)
+#if __has_builtin(__builtin_ia32_vcvtph2ps256) && __has_builtin(__builtin_ia32_vcvtps2ph256)
+typedef short Halves __attribute__((vector_size(16), aligned(2), may_alias));
+typedef float Floats __attribute__((vector_size(32), aligned(4), may_alias));
+
+int64_t convert_natively(const float16* from, float* to, int64_t length) {
+  for (int64_t i = 0; i + 8 <= length; i += 8) {
+    *reinterpret_cast<Floats*>(to + i) = __builtin_ia32_vcvtph2ps256(*reinterpret_cast<const Halves*>(from + i));
+  }
+  return length & -8;
+}
+
+int64_t convert_natively(const float* from, float16* to, int64_t length) {
+  constexpr int to_nearest = 0;
+  for (int64_t i = 0; i + 8 <= length; i += 8) {
+    const Floats values = *reinterpret_cast<const Floats*>(from + i);
+    *reinterpret_cast<Halves*>(to + i) = __builtin_ia32_vcvtps2ph256(values, to_nearest);
+  }
+  return length & -8;
+}
+#endif
+#endif
+
 template <class S, class U>
 void gather_any(S* block, const Patch& patch) {
   const U* run = reinterpret_cast<const U*>(patch.data);
@@ -27,8 +57,9 @@ void gather_floats(S* __restrict block, const Patch& patch) {
 #pragma omp simd
       for (int64_t i = 0; i < length; ++i) block[i] = value;
     } else if (stride == 1) {
+      const int64_t done = convert_natively(run, block, length);
 #pragma omp simd
-      for (int64_t i = 0; i < length; ++i) block[i] = S(run[i]);
+      for (int64_t i = done; i < length; ++i) block[i] = S(run[i]);
     } else if (stride == 2) {
 #pragma omp simd
       for (int64_t i = 0; i < length; ++i) block[i] = S(run[2 * i]);
@@ -60,9 +91,23 @@ void scatter_floats(const S* __restrict block, const Patch& patch) {
   const int64_t length = dense ? patch.length * patch.rows : patch.length, rows = dense ? 1 : patch.rows;
   U* run = reinterpret_cast<U*>(patch.data);
   for (int64_t row = 0; row < rows; ++row, run += patch.row_stride, block += length) {
+    const int64_t done = convert_natively(block, run, length);
 #pragma omp simd
-    for (int64_t i = 0; i < length; ++i) run[i] = acc_t<U>(block[i]);
+    for (int64_t i = done; i < length; ++i) run[i] = acc_t<U>(block[i]);
   }
+}
+
+// Four parts at a time, since each addition to the sum must wait for the one before.
+template <class S>
+double sum_of(const S* values, int64_t length) {
+  const int64_t part = length / 4;
+  double sum = 0;
+#pragma omp simd reduction(+ : sum)
+  for (int64_t i = 0; i < part; ++i) {
+    sum += (double(values[i]) + values[part + i]) + (double(values[2 * part + i]) + values[3 * part + i]);
+  }
+  for (int64_t i = 4 * part; i < length; ++i) sum += values[i];
+  return sum;
 }
 
 }  // namespace
@@ -97,10 +142,7 @@ void accumulate(const S* __restrict block, const Patch& patch) {
 #pragma omp simd
       for (int64_t i = 0; i < length; ++i) run[i] += block[i];
     } else {
-      double sum = 0;
-#pragma omp simd reduction(+ : sum)
-      for (int64_t i = 0; i < length; ++i) sum += block[i];
-      *run += sum;
+      *run += sum_of(block, length);
     }
   }
 }

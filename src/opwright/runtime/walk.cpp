@@ -33,16 +33,17 @@ int64_t element_bytes(const Walk::Operand& operand) { return operand.summed ? 8 
 template <class S>
 class Blocks {
  public:
-  Blocks(const Walk& walk, const Region& region, abi::Loop* loop)
+  Blocks(const Walk& walk, const Region& region, const abi::Entry& entry)
       : walk_(walk),
         region_(region),
-        loop_(loop),
+        entry_(entry),
+        paired_(entry.pairs && lies_as(DType::bfloat16)),
+        in_place_(paired_ || lies_as(walk.compute)),
         capacity_(smaller(max_block, buffer_bytes / sizeof(S) / walk.count / lanes * lanes)) {
     for (int32_t i = 0; i < walk.count; ++i) {
       bytes_[i] = element_bytes(walk.operands[i]);
       patches_[i].data = nullptr;
-      const Walk::Operand& operand = walk.operands[i];
-      in_place_ &= region.data[i] && operand.dtype == walk.compute && !operand.summed && operand.strides[0] == 1;
+      in_place_ &= region.data[i] != nullptr;
       if (i < walk.inputs && !region.data[i]) memset(buffer(i), 0, capacity_ * sizeof(S));
     }
   }
@@ -59,8 +60,8 @@ class Blocks {
       if (length == sizes[0] && length < (length % lanes ? 384 : 128)) {
         rows = smaller(smaller(capacity_, left) / length, sizes[1] - index[1]);
         if (rows > lanes) rows -= rows % lanes;
-      } else if (length > lanes) {
-        length -= length % lanes;
+      } else if (const int64_t unit = lanes << paired_; length > unit) {
+        length -= length % unit;
       }
       step(index, length, rows);
       left -= length * rows;
@@ -77,8 +78,19 @@ class Blocks {
  private:
   S* buffer(int32_t i) { return buffers_ + i * capacity_; }
 
+  // Whether the rows of every operand that exists are plain arrays of this dtype.
+  bool lies_as(DType dtype) const {
+    for (int32_t i = 0; i < walk_.count; ++i) {
+      const Walk::Operand& operand = walk_.operands[i];
+      if (region_.data[i] && (operand.dtype != dtype || operand.summed || operand.strides[0] != 1)) return false;
+    }
+    return true;
+  }
+
   void step(const int64_t* index, int64_t length, int64_t rows) {
     const int64_t count = length * rows, padded = (count + lanes - 1) / lanes * lanes;
+    const bool pairs = paired_ && rows == 1 && length % (2 * lanes) == 0;
+    const DType taken = pairs ? DType::bfloat16 : walk_.compute;
     void* data[abi::max_operands];
     for (int32_t i = 0; i < walk_.count; ++i) {
       data[i] = buffer(i);
@@ -88,7 +100,7 @@ class Blocks {
       for (int32_t axis = 0; axis < walk_.rank; ++axis) offset += index[axis] * operand.strides[axis];
       const Patch patch{region_.data[i] + offset * bytes_[i], length, rows, operand.strides[0], operand.strides[1]};
       Patch& held = patches_[i];
-      if (operand.dtype == walk_.compute && !operand.summed && count == padded && patch.stride == 1 &&
+      if (operand.dtype == taken && !operand.summed && count == padded && patch.stride == 1 &&
           (rows == 1 || patch.row_stride == length)) {
         data[i] = patch.data;
       } else if (i >= walk_.inputs) {
@@ -100,7 +112,8 @@ class Blocks {
         for (int64_t j = count; j < padded; ++j) block[j] = block[0];
       }
     }
-    loop_(padded, data, walk_.scalars, walk_.present);
+    if (pairs) return entry_.pairs(count / 2, data, walk_.scalars, walk_.present);
+    entry_.loop(padded, data, walk_.scalars, walk_.present);
     for (int32_t i = walk_.inputs; i < walk_.count; ++i) {
       if (!region_.data[i] || data[i] != buffer(i)) continue;
       const Walk::Operand& operand = walk_.operands[i];
@@ -110,17 +123,18 @@ class Blocks {
 
   const Walk& walk_;
   const Region& region_;
-  abi::Loop* const loop_;
+  const abi::Entry& entry_;
+  const bool paired_;  // long rows go to the loop over pairs of bfloat16
+  bool in_place_;      // no operand needs a buffer for a long row, so such a row needs no dividing
   const int64_t capacity_;
-  bool in_place_ = true;  // no operand needs a buffer for a long row, so such a row needs no dividing
   int64_t bytes_[abi::max_operands];
   Patch patches_[abi::max_operands];  // what each buffer holds
   alignas(64) S buffers_[buffer_bytes / sizeof(S)];
 };
 
-void run_region(const Walk& walk, const Region& region, abi::Loop* loop, int64_t begin, int64_t end) {
-  if (walk.compute == DType::float32) return Blocks<float>(walk, region, loop).run(begin, end);
-  Blocks<double>(walk, region, loop).run(begin, end);
+void run_region(const Walk& walk, const Region& region, const abi::Entry& entry, int64_t begin, int64_t end) {
+  if (walk.compute == DType::float32) return Blocks<float>(walk, region, entry).run(begin, end);
+  Blocks<double>(walk, region, entry).run(begin, end);
 }
 
 // Tasks divide one axis. A summed output that does not move along it needs a copy for each task.
@@ -146,7 +160,7 @@ Division divide(const Walk& walk) {
   return best.tasks ? best : Division{0, 1};
 }
 
-void run_with_sums(Call& call, const Walk& walk, abi::Loop* loop) {
+void run_with_sums(Call& call, const Walk& walk, const abi::Entry& entry) {
   const Division division = divide(walk);
   Region whole(walk);
   for (int32_t i = walk.inputs; i < walk.count; ++i) {
@@ -169,7 +183,7 @@ void run_with_sums(Call& call, const Walk& walk, abi::Loop* loop) {
         region.data[i] +=
             (operand.summed && !stride ? task * operand.numel : start(task) * stride) * element_bytes(operand);
       }
-      run_region(walk, region, loop, 0, walk.numel / size * region.sizes[division.axis]);
+      run_region(walk, region, entry, 0, walk.numel / size * region.sizes[division.axis]);
     }
   });
   for (int32_t i = walk.inputs; i < walk.count; ++i) {
@@ -184,14 +198,14 @@ void run_with_sums(Call& call, const Walk& walk, abi::Loop* loop) {
 
 }  // namespace
 
-void run_on_cpu(Call& call, const Walk& walk, abi::Loop* loop) {
+void run_on_cpu(Call& call, const Walk& walk, const abi::Entry& entry) {
   for (int32_t i = walk.inputs; i < walk.count; ++i) {
-    if (walk.operands[i].summed) return run_with_sums(call, walk, loop);
+    if (walk.operands[i].summed) return run_with_sums(call, walk, entry);
   }
   const Region region(walk);
   // Threads part at whole blocks, so that they share no cache line.
   parallel_for((walk.numel + max_block - 1) / max_block, grain / max_block, [&](int64_t begin, int64_t end) {
-    run_region(walk, region, loop, begin * max_block, smaller(end * max_block, walk.numel));
+    run_region(walk, region, entry, begin * max_block, smaller(end * max_block, walk.numel));
   });
 }
 

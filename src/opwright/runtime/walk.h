@@ -24,6 +24,6 @@ struct Walk {
   Operand operands[abi::max_operands];
 };
 
-void run_on_cpu(Call& call, const Walk& walk, abi::Loop* loop);
+void run_on_cpu(Call& call, const Walk& walk, const abi::Entry& entry);
 
 }  // namespace ow::runtime

@@ -91,15 +91,16 @@ struct Signature {
   List<Step> steps = {};
 };
 
-// One compiled function. Exactly one of the three pointers is set.
+// One compiled function. Exactly one of `loop`, `launch` and `kernel` is set.
 struct Entry {
   const char* key;  // the derivative, such as "vjp.jvp"; empty for the operator itself
   const Signature* signature;
   Target target;
-  DType dtype;  // T, or the compute type; generic for a kernel that has no T
+  DType dtype;  // T; generic for a kernel that has no T; for an elementwise function, see code_dtype()
   Loop* loop = nullptr;
   Launch* launch = nullptr;
   Kernel* kernel = nullptr;
+  Loop* pairs = nullptr;  // does what `loop` does, on `count` pairs of bfloat16
 };
 
 // A module exports one such function.

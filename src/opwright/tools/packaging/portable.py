@@ -10,11 +10,10 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-import torch
-
 from opwright.build import builder, cuda_archs, toolchain
 from opwright.build.recipe import Artifact, Recipe
 from opwright.codegen.text import Target
+from opwright.declare.elementwise import code_dtypes
 from opwright.declare.spec import Spec
 from opwright.errors import BuildError
 from opwright.operator import Operator
@@ -47,7 +46,7 @@ class Variant(NamedTuple):
 
     def recipe(self, locate: bool = False) -> Recipe:
         sources = dataclasses.replace(self.operator._builder.sources, debug=False)
-        dtypes = (torch.float32, torch.float64) if self.specs[0].body else ()
+        dtypes = code_dtypes(self.target) if self.specs[0].body else ()
         recipe = sources.recipe(self.specs, self.target, dtypes, level=self.level, locate=locate)
         label = f"{recipe.label} for {self.level if self.target == 'cpu' else 'CUDA'}"
         options = dataclasses.replace(recipe.options, ldflags=(*recipe.options.ldflags, *self._rpaths()))

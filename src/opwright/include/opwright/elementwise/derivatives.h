@@ -2,6 +2,7 @@
 //
 // A function is a type with `inputs`, `outputs` and `apply(in, out, scalars, present)`. Vjp<F> and Jvp<F> are functions
 // too, so they nest. Both append seeds to F's inputs; a seed whose bit in `present` is clear contributes nothing.
+// The cotangent of a sole output is always given, since without it there is nothing to compute.
 // A function with int parameters should also have `integers`, whose bit i is set when scalars[i] is one. That lets
 // g++ vectorise a body that loops over such a count.
 #pragma once
@@ -69,10 +70,15 @@ struct Derivatives<F, T, Indices<I...>, Indices<O...>> {
     return AllWays::of({value, set, (i == I ? Tangent{V(1), set} : Tangent::dead())...});
   }
 
+  static OW_INLINE Flag has_cotangent(uint64_t present, int output) {
+    return F::outputs == 1 ? ~Flag(0) : has_seed(present, output);
+  }
+
   // The sum of each output's derivative in one direction, times that output's cotangent.
   template <class D>
   static OW_INLINE T gradient(const D* results, int direction, const T* cotangents, uint64_t present) {
-    return finish(((results[O].number.tangents[direction] * cotangents[O].number).only_if(has_seed(present, O)) + ...));
+    return finish(
+        ((results[O].number.tangents[direction] * cotangents[O].number).only_if(has_cotangent(present, O)) + ...));
   }
 
   static OW_INLINE void vjp(const T* in, T* out, const abi::Scalar* scalars, uint64_t present) {

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <opwright/elementwise/evaluate.h>
+#include <opwright/elementwise/pairs.h>
 
 namespace ow {
 namespace detail {
@@ -29,6 +30,16 @@ OW_INLINE void evaluate_at(int64_t i, S* const* data, const abi::Scalar* scalars
   S out[F::outputs];
   evaluate<F>(in, out, scalars, present);
   ((data[F::inputs + O][i] = out[O]), ...);
+}
+
+template <class F, int... I, int... O>
+OW_INLINE void evaluate_at(int64_t i, Pair* const* data, const abi::Scalar* scalars, uint64_t present, Indices<I...>,
+                           Indices<O...>) {
+  const float low_in[] = {data[I][i].low()...}, high_in[] = {data[I][i].high()...};
+  float low_out[F::outputs], high_out[F::outputs];
+  evaluate<F>(low_in, low_out, scalars, present);
+  evaluate<F>(high_in, high_out, scalars, present);
+  (data[F::inputs + O][i].set(low_out[O], high_out[O]), ...);
 }
 
 #if defined(__clang__)
@@ -118,6 +129,17 @@ __attribute__((flatten)) void loop(int64_t count, void* const* __restrict data, 
   static_assert(F::inputs + F::outputs <= abi::max_operands, "this derivative has too many inputs and outputs");
   detail::evaluate_arrays<F, S>(count & -detail::strip, data, scalars, present,
                                 detail::IndicesTo<F::inputs + F::outputs>());
+}
+
+// The abi::Loop over pairs of bfloat16. There is none where the body may loop over a parameter, since g++ vectorises
+// across one such loop but not across two.
+template <class F>
+constexpr abi::Loop* pair_loop() {
+  if constexpr (detail::integers<F> == 0) {
+    return loop<F, detail::Pair>;
+  } else {
+    return nullptr;
+  }
 }
 
 }  // namespace ow

@@ -11,10 +11,19 @@ struct Angle {
   double rest;
 };
 
+OW_INLINE double if_below(float size, float limit, double a, double b) {
+#if defined(__AVX__)
+  // Against a limit that no float equals, or g++ would compare floats and then spend more on widening the masks.
+  return select(double(size) < double(limit) * (1 - 0x1p-53), a, b);
+#else
+  return blend(widen(less(size, limit)), a, b);
+#endif
+}
+
 OW_INLINE double two_over_pi_term(float size, int term) {
-  const double small = blend(widen(less(size, 0x1p50f)), two_over_pi[0][term], two_over_pi[1][term]);
-  const double large = blend(widen(less(size, 0x1p102f)), two_over_pi[2][term], two_over_pi[3][term]);
-  return blend(widen(less(size, 0x1p76f)), small, large);
+  const double small = if_below(size, 0x1p50f, two_over_pi[0][term], two_over_pi[1][term]);
+  const double large = if_below(size, 0x1p102f, two_over_pi[2][term], two_over_pi[3][term]);
+  return if_below(size, 0x1p76f, small, large);
 }
 
 // Vector code cannot take a short way for the usual small angles alone, so this is right for every float, however

@@ -1,0 +1,36 @@
+// Two neighbouring bfloat16 values as one 32-bit word. Each is the upper half of a float, so a loop over such words
+// converts with shifts and masks, and never moves a value from one vector lane to another.
+#pragma once
+
+#include <opwright/math/bits.h>
+
+namespace ow::detail {
+
+struct Pair {
+  uint16_t halves[2];
+
+  OW_INLINE float low() const { return math::from_bits(word() << 16); }
+  OW_INLINE float high() const { return math::from_bits(word() & upper); }
+
+  OW_INLINE void set(float low, float high) {
+    const uint32_t both = rounded(low) >> 16 | (rounded(high) & upper);
+    __builtin_memcpy(halves, &both, sizeof both);
+  }
+
+ private:
+  static constexpr uint32_t upper = 0xffff0000u;
+
+  OW_INLINE uint32_t word() const {
+    uint32_t both;
+    __builtin_memcpy(&both, halves, sizeof both);
+    return both;
+  }
+
+  // To nearest, ties to even, in the upper half.
+  static OW_INLINE uint32_t rounded(float value) {
+    const uint32_t bits = math::bits(value);
+    return math::select_bits(value != value, 0x7fc00000u, bits + 0x7fffu + (bits >> 16 & 1));
+  }
+};
+
+}  // namespace ow::detail
