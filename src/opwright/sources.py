@@ -28,7 +28,7 @@ SUFFIXES = (*HEADERS, *CPP, *CUDA, ".c")
 _RUNTIME = Path(__file__).parent / "runtime"
 # Two units of about equal cost, since each pays for the same standard headers.
 _RUNTIME_UNITS = (
-    ("call", "error", "kernel", "overlap", "shapes", "tensor"),
+    ("call", "error", "host", "kernel", "overlap", "shapes", "tensor"),
     ("elementwise", "pages", "transfer", "walk"),
 )
 _DEBUG_CFLAGS = ("-g", "-O0", "-DOW_DEBUG")

@@ -10,6 +10,7 @@ from recurrence import recurrence
 from rms_norm import rms_norm
 from torch import Tensor, func
 from torch.autograd import forward_ad
+from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.checkpoint import checkpoint
 
 import opwright as ow
@@ -128,6 +129,22 @@ def test_vmap_and_per_sample_gradients(op, mapped):
 
 def test_vmap_over_nothing(op):
     assert func.vmap(op)(*inputs(op, 0)).shape == (0, *op(*inputs(op)).shape)
+
+
+def test_a_dispatch_mode_that_stays_on_inside_the_kernel(op):
+    class Inside(TorchDispatchMode):
+        def __torch_dispatch__(self, func, types, args=(), kwargs=None):
+            if func.namespace == "aten":
+                return func(*args, **(kwargs or {}))
+            seen.append(func)
+            with self:
+                return func.redispatch(torch.DispatchKeySet(torch.DispatchKey.CPU), *args, **(kwargs or {}))
+
+    args, seen = inputs(op), []
+    with Inside():
+        out = op(*args)
+    assert seen == [op.op]
+    torch.testing.assert_close(out, op.reference(*args))
 
 
 def test_meta(op):

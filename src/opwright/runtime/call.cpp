@@ -1,9 +1,6 @@
 #include "call.h"
 
-#include <dlfcn.h>
 #include <string.h>
-
-#include <exception>
 
 namespace ow::runtime {
 namespace {
@@ -12,13 +9,6 @@ using abi::Kind;
 
 constexpr int64_t guard_bytes = 4096;
 constexpr const char* unknown_choice = "";
-
-thread_local Call* active = nullptr;
-
-Call& current() {
-  if (!active) fail({"opwright was called from a thread that it did not start. Use ow::parallel_for."});
-  return *active;
-}
 
 void unbox_tuple(StableListOpaque* list, abi::Argument& argument) {
   size_t length = 0;
@@ -55,75 +45,11 @@ void check_choice(const abi::Parameter& parameter, const abi::Argument& argument
   fail({parameter.name, " must be one of ", choices, "."});
 }
 
-void truncate_result(int32_t index, int64_t count) {
-  Call& call = current();
-  const int32_t result = index - call.signature.parameters.size;
-  for (int32_t axis = 0; result >= 0 && axis < call.signature.results[result].shape.size; ++axis) {
-    const abi::Axis& declared = call.signature.results[result].shape[axis];
-    if (declared.kind != abi::Axis::bounded) continue;
-    const int64_t bound = call.arguments[index].sizes[axis];
-    if (count < 0 || count > bound) {
-      fail({"truncate(", count, ") is outside ", declared.text, ", whose bound is ", bound, "."});
-    }
-    call.kept[index] = count;
-    return;
-  }
-  fail({"truncate() needs a result that is declared with a bound, such as \"k<=n\"."});
-}
-
-void* current_stream() {
-  const Device device = current().device;
-  if (!device.is_cuda()) return nullptr;
-  static GetStream* const get = [] {
-    void* library = dlopen("libtorch_cuda.so", RTLD_LAZY | RTLD_NOLOAD);
-    return reinterpret_cast<GetStream*>(dlsym(library ? library : RTLD_DEFAULT, "aoti_torch_get_current_cuda_stream"));
-  }();
-  if (!get) fail({"this build of torch does not offer its CUDA stream."});
-  void* stream;
-  check(get(device.index, &stream), "give its current CUDA stream");
-  return stream;
-}
-
 }  // namespace
-
-const abi::Host host = {
-    parallel_for,
-    [](const int64_t* sizes, int32_t rank, int64_t bytes) { return current().scratch({sizes, rank}, bytes); },
-    truncate_result,
-    [](const char* message) { fail({message}); },
-    current_stream,
-    [] { return current().settings.schedule; },
-};
 
 Mode& mode() {
   thread_local Mode settings;
   return settings;
-}
-
-void parallel_for(int64_t count, int64_t grain, void (*body)(int64_t, int64_t, void*), void* state) {
-  if (count <= 0) return;
-  if (count <= grain || count == 1) return body(0, count, state);
-  struct Job {
-    void (*body)(int64_t, int64_t, void*);
-    void* state;
-    Call* call;
-    bool failed;
-    std::exception_ptr error;
-  } job{body, state, active, false, nullptr};
-  // torch_parallel_for would swallow an exception, so the first one is carried round it.
-  const auto range = [](int64_t begin, int64_t end, void* shared) {
-    Job& job = *static_cast<Job*>(shared);
-    Call* const outer = active;
-    active = job.call;
-    try {
-      job.body(begin, end, job.state);
-    } catch (...) {
-      if (!__atomic_exchange_n(&job.failed, true, __ATOMIC_RELAXED)) job.error = std::current_exception();
-    }
-    active = outer;
-  };
-  check(torch_parallel_for(0, count, grain < 1 ? 1 : grain, range, &job), "run a parallel loop");
-  if (job.error) std::rethrow_exception(job.error);
 }
 
 struct Call::Block {

@@ -64,6 +64,8 @@ class Call {
   void* scratch(Sizes sizes, int64_t item_bytes);
   void check_guards() const;
 
+  static inline thread_local Call* active = nullptr;  // the call that this thread works for
+
   const Operator& op;
   const abi::Signature& signature;
   const Mode settings;
