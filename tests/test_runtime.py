@@ -1,6 +1,7 @@
 """The C++ runtime as source code, and the layers of the Python source."""
 
 import ast
+import platform
 import shutil
 import subprocess
 from pathlib import Path
@@ -49,8 +50,10 @@ def test_runtime_and_generated_code_are_free_of_warnings(compiler):
     if not shutil.which(compiler):
         pytest.skip(f"{compiler} is not installed")
     runtime = "".join(f'#include "{path.name}"\n' for path in sorted((PACKAGE / "runtime").glob("*.cpp")))
-    for source in (runtime, mish.source(), rms_norm.source()):
-        compile_only(compiler, source, "-Wall", "-Wextra", "-Werror", "-fopenmp-simd")
+    paired = "\n".join(mish._builder.recipe(mish._spec, "cpu", torch.bfloat16).units[0].parts)
+    wide = ["-mavx2", "-mf16c"] * (platform.machine() == "x86_64" and "aarch64" not in compiler)
+    for source in (runtime, paired, rms_norm.source()):
+        compile_only(compiler, source, "-Wall", "-Wextra", "-Werror", "-fopenmp-simd", *wide)
 
 
 def test_an_operator_imports_nothing_from_torch():

@@ -18,9 +18,8 @@ import torch
 from opwright import operator
 from opwright.build import jobs
 from opwright.build.recipe import Options
-from opwright.codegen.text import Target
 from opwright.declare import elementwise, kernel, signature
-from opwright.declare.spec import Spec, Text
+from opwright.declare.spec import Spec, Target, Text
 from opwright.errors import DeclarationError
 from opwright.loader import Builder
 from opwright.operator import Operator

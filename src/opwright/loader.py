@@ -11,9 +11,9 @@ import torch
 
 from opwright.build import builder, loader
 from opwright.build.recipe import Artifact, Recipe
-from opwright.codegen.text import Target
+from opwright.codegen.elementwise import built_together
 from opwright.declare.elementwise import derivative
-from opwright.declare.spec import Spec
+from opwright.declare.spec import Spec, Target
 from opwright.entry_points import module_of
 from opwright.errors import BuildError, LoadError
 from opwright.register.native import Module
@@ -29,11 +29,11 @@ class Builder:
         self.sources = sources
         self.spec = spec
         self._inputs: dict[Path, str] = {}
-        self._modules: dict[tuple[tuple[str, ...], Target, torch.dtype | None], ctypes.CDLL] = {}
+        self._modules: dict[tuple[tuple[str, ...], Target, tuple[torch.dtype, ...]], ctypes.CDLL] = {}
 
     def load(self, spec: Spec, target: Target, dtype: torch.dtype | None) -> Module:
         """The code of the operator or of the derivative `spec`. `dtype` is an elementwise call's `code_dtype`."""
-        key = (() if spec.path == ("vjp",) else spec.path, target, dtype)
+        key = (() if spec.path == ("vjp",) else spec.path, target, _dtypes(spec, target, dtype))
         if key not in self._modules:
             artifact = self.build(spec, target, dtype)
             self._check_unchanged(artifact)
@@ -43,7 +43,7 @@ class Builder:
     def recipe(self, spec: Spec, target: Target, dtype: torch.dtype | None, locate: bool = False) -> Recipe:
         # An operator and its gradient are built together, which is quicker than one after the other.
         specs: Sequence[Spec] = self._with_gradient if spec.body and spec.path in ((), ("vjp",)) else [spec]
-        return self.sources.recipe(specs, target, [dtype] if dtype else [], locate=locate)
+        return self.sources.recipe(specs, target, _dtypes(spec, target, dtype), locate=locate)
 
     def build(self, spec: Spec, target: Target, dtype: torch.dtype | None) -> Artifact:
         try:
@@ -61,10 +61,18 @@ class Builder:
     def _check_unchanged(self, artifact: Artifact) -> None:
         for path, digest in artifact.inputs.items():
             if self._inputs.setdefault(path, digest) != digest:
-                raise LoadError(
-                    f"{self.spec.qualified_name}: {path} has changed since the operator was first loaded, so the code "
-                    "that is needed now would not match the code in use. Declare the operator again."
-                )
+                raise changed_since_loading(self.spec, path)
+
+
+def changed_since_loading(spec: Spec, path: Path) -> LoadError:
+    return LoadError(
+        f"{spec.qualified_name}: {path} has changed since the operator was first loaded, so the code that is needed "
+        "now would not match the code in use. Declare the operator again."
+    )
+
+
+def _dtypes(spec: Spec, target: Target, dtype: torch.dtype | None) -> tuple[torch.dtype, ...]:
+    return built_together(spec, dtype, target) if dtype else ()
 
 
 def _with_runtime(recipe: Recipe) -> Artifact:

@@ -11,9 +11,8 @@ from typing import Any, TypeVar, overload
 import torch
 
 from opwright.build.sources import read_source
-from opwright.codegen.text import Target
 from opwright.declare import backward as backward_spec
-from opwright.declare.spec import Spec
+from opwright.declare.spec import Spec, Target
 from opwright.errors import LoadError
 from opwright.loader import Builder
 from opwright.module import OperatorModule

@@ -17,8 +17,8 @@ from opwright.build import isa, toolchain
 from opwright.build.recipe import Options, Recipe, Unit
 from opwright.codegen import elementwise, kernel
 from opwright.codegen.flags import elementwise_cflags
-from opwright.codegen.text import Target, located
-from opwright.declare.spec import Spec, Text
+from opwright.codegen.text import located
+from opwright.declare.spec import Spec, Target, Text
 
 HEADERS = (".h", ".hh", ".hpp", ".hxx", ".inl")
 CPP = (".cpp", ".cc", ".cxx", ".c++")
@@ -74,7 +74,8 @@ class Sources:
         place = _find if locate or self.debug else _forget
         if spec.body:
             specs = [dataclasses.replace(each, body=place(spec.body)) for each in specs]
-            head, glue = elementwise.includes(target), elementwise.glue(specs, dtypes, target)
+            helpers = bool(self.files or self.code.text)
+            head, glue = elementwise.includes(target), elementwise.glue(specs, dtypes, target, helpers)
             flags = elementwise_cflags(toolchain.host_compiler().family) if target == "cpu" else ("-O1",)
             flags += ("-g",) * self.debug
         else:

@@ -147,6 +147,14 @@ def test_a_dispatch_mode_that_stays_on_inside_the_kernel(op):
     torch.testing.assert_close(out, op.reference(*args))
 
 
+def test_a_sparse_incoming_gradient(op):
+    def looked_up(f):
+        return gradients(lambda *a: torch.nn.functional.embedding(torch.tensor([1, 1]), f(*a), sparse=f is op), args)
+
+    args = inputs(op)
+    torch.testing.assert_close(looked_up(op), looked_up(op.reference))
+
+
 def test_meta(op):
     out, grads = gradients(op, inputs(op, device="meta"))
     assert out.is_meta

@@ -129,3 +129,26 @@ def test_a_slope_of_one_everywhere_passes_the_gradient_on(lib, body, passes):
     assert (shared[0], shared[1] and not passes[1]) == (passes[0], False)  # a compiler may fail to prove one
     assert gradcheck(lambda x, y: f(x, 3.0, y), (x + torch.tensor([0, 0, 200]), y))
     assert gradcheck(lambda x, y: f(x, 3.0, y), variables((2, 3), ()))
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "return x + power(y, n);",
+        "assert(n > 0); return x + y * y;",
+        'OW_CHECK(n > 0, "n must be positive"); return x + y * y;',
+        "if (n == 0) throw 0; return x + y * y;",
+    ],
+)
+def test_a_body_never_runs_on_values_that_it_was_not_given(make_library, body):
+    code = """
+        #include <cassert>
+        #include <opwright/kernel.h>
+        template <class T> T power(T y, int64_t n) { return n == 1 ? y : y * power(y, n - 1); }
+    """
+
+    @make_library(code=code).elementwise(body)
+    def f(x: Tensor, y: Tensor, n: int) -> Tensor: ...
+
+    x, y = variables(3, 3)
+    torch.testing.assert_close(torch.autograd.grad(f(x, y, 2).sum(), (x, y)), (torch.ones_like(x), 2 * y))

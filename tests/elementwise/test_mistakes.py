@@ -51,6 +51,21 @@ def test_a_body_that_would_be_silently_wrong_does_not_build(lib, body):
         broken(torch.ones(1))
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+@pytest.mark.parametrize(
+    "refusal", ['if (x < 0) throw std::domain_error("negative");', 'OW_CHECK(x >= 0, "negative");']
+)
+def test_an_exception_in_a_body_is_raised(make_library, refusal, dtype):
+    @make_library(code="#include <stdexcept>\n#include <opwright/kernel.h>").elementwise(f"{refusal} return sqrt(x);")
+    def root(x: Tensor) -> Tensor: ...
+
+    x = torch.full((100_000,), 4, dtype=dtype)
+    for place in (0, 70_000, -1):
+        with pytest.raises(RuntimeError, match="root: negative"):
+            root(x.index_fill(0, torch.tensor(place), -1))
+    assert torch.equal(root(x), x / 2)
+
+
 def untyped(x) -> Tensor: ...
 def no_result(x: Tensor): ...
 def returns_none(x: Tensor) -> None: ...

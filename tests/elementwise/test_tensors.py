@@ -5,6 +5,7 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from pointwise import add, my_op, square, swiglu
+from torch import Tensor
 
 FLOATS = [torch.float32, torch.float64, torch.float16, torch.bfloat16]
 
@@ -108,6 +109,26 @@ def test_half_types_give_the_float32_result_rounded_once(dtype, rows, length, ga
     tensors = tensor(), tensor(), tensor()
     expected = [result.to(dtype) for result in results(*(each.float() for each in tensors))]
     torch.testing.assert_close(list(results(*tensors)), expected, rtol=0, atol=0, equal_nan=True)
+
+
+def test_rows_longer_than_the_buffers_of_many_operands(lib):
+    X = Tensor
+
+    @lib.elementwise("return a * b * c * d * e * f * g * h * i * j * k;")
+    def product(a: X, b: X, c: X, d: X, e: X, f: X, g: X, h: X, i: X, j: X, k: X) -> X: ...
+
+    for length in range(350, 390, 3):
+        factors = torch.randn(11, length, dtype=torch.float64, requires_grad=True)
+        grad = torch.randn(length, dtype=torch.float64)
+        found, expected = (torch.autograd.grad(out, factors, grad) for out in (product(*factors), factors.prod(0)))
+        torch.testing.assert_close(found, expected)
+
+
+def test_autocast_leaves_dtypes_alone():
+    x, y = torch.randn(3, requires_grad=True), torch.randn(3).bfloat16()
+    with torch.autocast("cpu"):
+        results = swiglu(x, y), swiglu(y, y), swiglu.op(x, y)
+    torch.testing.assert_close(results, (swiglu(x, y), swiglu(y, y), swiglu(x, y)), rtol=0, atol=0)
 
 
 def test_a_missing_incoming_gradient_is_not_multiplied_by_an_infinite_slope():

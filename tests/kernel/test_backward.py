@@ -197,6 +197,35 @@ def test_a_reference_that_autograd_cannot_follow_gives_no_zeros(lib):
             attempt()
 
 
+def test_a_reference_that_leaves_torch_in_part_gives_no_zeros(lib):
+    @lib.wrap(lambda x: (x * x, 3 * x))
+    def two(x: Flat) -> tuple[Flat, Flat]:
+        return x * x, torch.from_numpy(3 * x.detach().numpy())
+
+    @lib.wrap(torch.mul)
+    def product(x: Flat, y: Flat) -> Flat:
+        return x * x.new_tensor(y.tolist())
+
+    x, y = variable(3), variable(3)
+    for result in (two(x)[1], product(x, y)):
+        with pytest.raises(NotImplementedError, match="cannot follow its reference"):
+            result.sum().backward()
+    assert torch.equal(torch.autograd.grad(product(x, y.detach()).sum(), x)[0], y)
+
+
+def test_a_reference_may_have_a_constant_result_and_an_unused_input(lib):
+    def formula(x, limit):
+        return x * (x > limit), (x > limit).to(x.dtype)
+
+    @lib.wrap(formula)
+    def gated(x: Flat, limit: Flat) -> tuple[Flat, Flat]:
+        return formula(x, limit)
+
+    x, limit = variable(5), variable(5)
+    found = torch.autograd.grad(sum(gated(x, limit)).sum(), (x, limit))
+    torch.testing.assert_close(found, ((x > limit).to(x.dtype), torch.zeros_like(limit)))
+
+
 def test_a_reference_gives_gradients_under_saved_tensor_hooks(lib):
     @lib.wrap(torch.mul)
     def product(x: Flat, y: Flat) -> Flat:

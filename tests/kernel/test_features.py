@@ -334,3 +334,18 @@ def test_a_half_type_in_a_conditional_gets_a_remedy(make_library):
 
     with pytest.raises(ow.BuildError, match=re.escape("x(i) : T(0)")):
         relu(torch.ones(1))
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_every_half_value_converts_as_in_torch(make_library, dtype):
+    code = """template <class T> void product(ow::In<T, 1> x, ow::In<T, 1> y, ow::Out<T, 1> out) {
+      for (int64_t i = 0; i < x.size(0); ++i) out(i) = x(i) * y(i);
+    }"""
+
+    @make_library(code=code).kernel(cpu="product")
+    def product(x: Annotated[Tensor, "n"], y: Annotated[Tensor, "n"]) -> Annotated[Tensor, "n"]: ...
+
+    every = torch.arange(-(2**15), 2**15).to(torch.int16).view(dtype)
+    for other in (torch.ones_like(every), torch.full_like(every, 1.5), every[torch.randperm(len(every))]):
+        expected = (every.float() * other.float()).to(dtype)
+        torch.testing.assert_close(product(every, other), expected, rtol=0, atol=0, equal_nan=True)

@@ -9,11 +9,12 @@ from dataclasses import replace
 import torch
 
 from opwright.codegen import signature
-from opwright.codegen.text import Target, cpp_type, dtype_constant, located
-from opwright.declare.spec import Spec, accumulator
+from opwright.codegen.text import cpp_type, dtype_constant, located
+from opwright.declare.spec import Spec, Target, accumulator
 
 _PARAMETER_TYPES = {"tensor": "T", "float": "T", "int": "int64_t", "bool": "bool"}
 _SCALARS = {"float": "T(scalars[{}].real)", "int": "scalars[{}].integer", "bool": "scalars[{}].integer != 0"}
+_CALL = r"(\b(?!(if|else|return|T)\b)\w+|>)\s*[({]"
 
 
 def includes(target: Target) -> str:
@@ -21,23 +22,44 @@ def includes(target: Target) -> str:
     return f"#include <opwright/{header}>\n#include <opwright/module.h>\n"
 
 
-def glue(specs: Sequence[Spec], dtypes: Sequence[torch.dtype], target: Target) -> str:
-    """`specs` are an operator or its derivatives; `dtypes` are some of `code_dtypes(target)`."""
+def built_together(spec: Spec, dtype: torch.dtype, target: Target) -> tuple[torch.dtype, ...]:
+    """The dtypes whose code is the same as that of `dtype`."""
+    same = target == "cpu" and dtype is not torch.float64 and not _has_pair_loop(spec)
+    return (torch.float32, torch.bfloat16) if same else (dtype,)
+
+
+def _has_pair_loop(spec: Spec) -> bool:
+    """Other derivatives would gain too little for their build time.
+
+    A body with an int parameter may loop over it, and g++ vectorises across one such loop but not across two.
+    """
+    return spec.path in ((), ("vjp",)) and all(
+        parameter.kind != "int" for parameter in (spec.origin or spec).parameters
+    )
+
+
+def glue(specs: Sequence[Spec], dtypes: Sequence[torch.dtype], target: Target, helpers: bool) -> str:
+    """`specs` are an operator or its derivatives. `helpers` says whether the library has C++ that a body could call."""
     spec = replace(specs[0].origin or specs[0], body=specs[0].body)
     namespace = f"opwright_{spec.name}"  # outside ow, whose names would hide the author's
     entries = [_entry(each, dtype, target) for each in specs for dtype in dtypes]
     function = f"namespace {namespace} {{\n\n{_function(spec)}\n}}  // namespace {namespace}\n"
-    if target == "cpu" and not specs[0].path and _may_pass_gradient(spec):
+    if target == "cpu" and not specs[0].path and _may_pass_gradient(spec, helpers):
         passes = f"ow::passes_gradient<{namespace}::Function>()"
         function += f"\nOW_EXPORT int {signature.passes_symbol(spec)}() {{ return {passes}; }}\n"
     return f"{function}\n{signature.section(spec, specs, entries)}"
 
 
-def _may_pass_gradient(spec: Spec) -> bool:
-    """Whether to ask the compiler, which takes time. Only a sum can, and a loop must not run on made-up values."""
+def _may_pass_gradient(spec: Spec, helpers: bool) -> bool:
+    """Whether to ask the compiler, which takes time. Only a sum can.
+
+    Asking runs whatever the optimiser cannot remove, on made-up values. So nothing may loop, throw or assert.
+    """
     assert spec.body is not None
-    is_sum = re.search("[+-]", spec.body.text) and not re.search(r"\b(for|while|goto)\b", spec.body.text)
-    return bool(is_sum) and len(spec.tensors) > 1 and len(spec.results) == 1
+    body = spec.body.text
+    if re.search(r"\b(for|while|goto|throw|__builtin_\w+)\b|[#\[]", body) or (helpers and re.search(_CALL, body)):
+        return False
+    return bool(re.search("[+-]", body)) and len(spec.tensors) > 1 and len(spec.results) == 1
 
 
 def _function(spec: Spec) -> str:
@@ -83,7 +105,7 @@ def _entry(spec: Spec, dtype: torch.dtype, target: Target) -> str:
     for step in spec.path:
         function = f"{step.capitalize()}<{function}>"
     code = f"{'loop' if target == 'cpu' else 'nullptr, launch_elementwise'}<{function}, {cpp_type(accumulator(dtype))}>"
-    if dtype is torch.bfloat16 and spec.path in ((), ("vjp",)):  # the others would gain too little for their build time
-        code += f", nullptr, nullptr, pair_loop<{function}>()"
+    if dtype is torch.bfloat16 and _has_pair_loop(spec):
+        code += f", nullptr, nullptr, loop<{function}, detail::Pair>"
     key, table = signature.entry_key(spec), signature.signature_name(spec)
     return f'{{"{key}", &{table}, Target::{target}, {dtype_constant(dtype)}, {code}}}'

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from opwright.codegen import signature
-from opwright.codegen.text import Target, cpp_type, dtype_constant, quote
+from opwright.codegen.text import cpp_type, dtype_constant, quote
 from opwright.declare.kernel import shape_of
-from opwright.declare.spec import Parameter, Spec
+from opwright.declare.spec import Parameter, Spec, Target
 
 _SCALAR_TYPES = {"float": "double", "int": "int64_t", "bool": "bool", "str": "std::string_view"}
 

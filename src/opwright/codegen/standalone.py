@@ -5,10 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
-import torch
-
-from opwright.codegen.text import Target, quote
-from opwright.declare.spec import Spec
+from opwright.codegen.text import quote
+from opwright.declare.spec import Spec, Target
 
 
 class Part(NamedTuple):
@@ -61,14 +59,8 @@ def _declaration(row: Row, index: int) -> str:
     spec = row.spec
     fields = [
         *map(quote, (spec.library, spec.name, row.schema, f"(int _ow_handle, {row.plain_schema[1:]}")),
-        "true" if _may_have_gradient(spec) else "false",
+        "true" if spec.mutated or spec.has_float_result else "false",
         f"kernel<{index}>",
         *(_choice([part for part in row.modules if part.target == target], "abi::Open") for target in ("cpu", "cuda")),
     ]
     return f"      {{{', '.join(fields)}}},\n"
-
-
-def _may_have_gradient(spec: Spec) -> bool:
-    named = [result.dtype for result in spec.results]
-    dtypes = [dtype for item in named for dtype in ([item] if isinstance(item, torch.dtype) else spec.dtypes)]
-    return bool(spec.mutated) or any(dtype.is_floating_point or dtype.is_complex for dtype in dtypes)

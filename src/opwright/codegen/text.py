@@ -4,13 +4,10 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable
-from typing import Literal
 
 import torch
 
 from opwright.declare.spec import Marker, Text, acc, dtype_name
-
-Target = Literal["cpu", "cuda", "emulated"]
 
 _TYPES = {
     torch.float32: "float",

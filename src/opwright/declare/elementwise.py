@@ -7,7 +7,7 @@ from dataclasses import replace
 import torch
 
 from opwright.declare.signature import blame
-from opwright.declare.spec import REQUIRED, Parameter, Spec, Text, accumulator
+from opwright.declare.spec import REQUIRED, Parameter, Spec, Target, Text, accumulator
 
 MAX_OPERANDS = 62  # within abi::max_operands, and each has a bit in a positive int64
 MAX_TENSORS = 16
@@ -40,12 +40,12 @@ def complete(spec: Spec, body: Text) -> Spec:
     return replace(spec, body=body)
 
 
-def code_dtypes(target: str) -> tuple[torch.dtype, ...]:
+def code_dtypes(target: Target) -> tuple[torch.dtype, ...]:
     """The dtypes that have code of their own. The others are converted to float32 on the way."""
     return (torch.float32, torch.float64, torch.bfloat16) if target == "cpu" else (torch.float32, torch.float64)
 
 
-def code_dtype(promoted: torch.dtype, target: str) -> torch.dtype:
+def code_dtype(promoted: torch.dtype, target: Target) -> torch.dtype:
     """Whose code serves a call with this promoted dtype."""
     return promoted if promoted in code_dtypes(target) else accumulator(promoted)
 

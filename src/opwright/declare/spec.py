@@ -13,6 +13,8 @@ import torch
 
 from opwright.declare.shapes import Shape, Step, symbols
 
+Target = Literal["cpu", "cuda", "emulated"]
+
 FLOATS = (torch.float32, torch.float64, torch.float16, torch.bfloat16)
 INTEGERS = (torch.int8, torch.int16, torch.int32, torch.int64, torch.uint8, torch.uint16, torch.uint32, torch.uint64)
 DTYPES = (*FLOATS, *INTEGERS, torch.bool, torch.complex64, torch.complex128)
@@ -115,12 +117,15 @@ class Spec:
     @cached_property
     def differentiable(self) -> tuple[int, ...]:
         """The positions of the tensors that a backward returns a gradient for."""
+        return tuple(i for i in self.tensors if self._may_be_float(self.parameters[i]))
 
-        def floats(parameter: Parameter) -> bool:
-            dtypes = (parameter.dtype,) if isinstance(parameter.dtype, torch.dtype) else self.dtypes
-            return any(dtype.is_floating_point or dtype.is_complex for dtype in dtypes)
+    @cached_property
+    def has_float_result(self) -> bool:
+        return any(map(self._may_be_float, self.results))
 
-        return tuple(i for i in self.tensors if floats(self.parameters[i]))
+    def _may_be_float(self, tensor: Parameter) -> bool:
+        dtypes = (tensor.dtype,) if isinstance(tensor.dtype, torch.dtype) else self.dtypes
+        return any(dtype.is_floating_point or dtype.is_complex for dtype in dtypes)
 
     @cached_property
     def symbols(self) -> tuple[str, ...]:

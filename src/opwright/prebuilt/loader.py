@@ -14,11 +14,10 @@ import torch
 
 from opwright.build import isa, loader
 from opwright.codegen.signature import entry_key, open_symbol
-from opwright.codegen.text import Target
-from opwright.declare.spec import Spec
+from opwright.declare.spec import Spec, Target
 from opwright.entry_points import module_of
 from opwright.errors import BuildError, LoadError
-from opwright.loader import Builder
+from opwright.loader import Builder, changed_since_loading
 from opwright.prebuilt import declaration, manifest
 from opwright.prebuilt.manifest import Binary, Manifest, Shipped
 from opwright.register.native import Loader, Module
@@ -114,10 +113,7 @@ class Prebuilt:
         shipped, reason = self._verdict
         if shipped and not reason:
             if changed := self._changed_file(shipped):
-                raise LoadError(
-                    f"{spec.qualified_name}: {changed} has changed since the operator was first loaded, so the code "
-                    "that is needed now would not match the code in use. Declare the operator again."
-                )
+                raise changed_since_loading(spec, changed)
             on_target = any(module.target == target for module in shipped.modules)
             lacking = f"this derivative of order {len(spec.path)}" if on_target else f"{target} code"
             reason = f"its package does not hold {lacking}"

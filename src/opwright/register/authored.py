@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -14,10 +13,15 @@ from opwright.register import private
 from opwright.register.backward_call import BackwardCall, Saved
 from opwright.register.opaque import Opaque
 from opwright.register.operation import Operation, lock
-from opwright.register.reference import from_reference, is_inexact, must_differentiate, push_forward
+from opwright.register.reference import (
+    NO_MEMORY,
+    from_reference,
+    is_inexact,
+    must_differentiate,
+    push_forward,
+    reads_memory,
+)
 from opwright.register.schema import as_tuple
-
-_NO_MEMORY = re.compile(r"Cannot access (data pointer|storage)")
 
 
 class Authored:
@@ -72,7 +76,7 @@ class Authored:
                 return self.call(saved, grads, needs)
             except RuntimeError as error:
                 lacks_derivative = isinstance(error, NotImplementedError) and self.spec.reference is not None
-                if not lacks_derivative and not _NO_MEMORY.search(str(error)):
+                if not lacks_derivative and not NO_MEMORY.search(str(error)):
                     raise
             finally:
                 must_differentiate.reset(token)
@@ -81,26 +85,16 @@ class Authored:
         return gradients
 
     def _reads_memory(self, saved: Saved, grads: Sequence[Tensor], needs: Sequence[bool]) -> bool:
-        """Whether the backward runs code that autograd cannot see, such as a pybind function or NumPy.
-
-        Such code fails on torch.func's wrappers, which have no memory. So one trial with those tells.
-        """
-        if private.transforms_active() or private.dispatch_modes() or tuple(needs) in self._tried:
+        if tuple(needs) in self._tried:
             return False
-
-        def trial(grad: Tensor) -> Tensor:
-            def wrap(values: Sequence[Any]) -> list[Any]:
-                return [value.view_as(value) if isinstance(value, Tensor) else value for value in values]
-
-            self.call(saved._replace(args=wrap(saved.args), outputs=wrap(saved.outputs)), wrap(grads), needs)
-            return grad
-
-        try:
-            torch.func.vjp(trial, torch.zeros(()))
-        except RuntimeError as error:  # any other failure shows in the real call, if it is real
-            return bool(_NO_MEMORY.search(str(error)))
-        self._tried.add(tuple(needs))
-        return False
+        found = reads_memory(
+            lambda wrap: self.call(
+                saved._replace(args=wrap(saved.args), outputs=wrap(saved.outputs)), wrap(grads), needs
+            )
+        )
+        if found is False:
+            self._tried.add(tuple(needs))
+        return bool(found)
 
     def tangents(self, duals: Sequence[Any], primals: Sequence[Any], tangents: Sequence[Any]) -> Sequence[Any]:
         spec, reason = self.spec, "the operator has saves or mutates its arguments"
@@ -131,7 +125,7 @@ class Authored:
             try:
                 found = self.call(saved, seeds, needs)
             except RuntimeError as error:
-                if _NO_MEMORY.search(str(error)):
+                if NO_MEMORY.search(str(error)):
                     raise NotImplementedError("torch cannot differentiate it") from error
                 raise
             finally:

@@ -6,18 +6,16 @@ import ctypes
 import os
 import threading
 from collections.abc import Callable, Sequence
-from typing import Any, Literal, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import torch
 
 from opwright.declare.elementwise import code_dtype
-from opwright.declare.spec import Spec
+from opwright.declare.spec import Spec, Target
 from opwright.errors import LoadError
 from opwright.register import checks, modes, private, schema
 from opwright.register.fake import fake
 from opwright.register.python import run_reference, target_of
-
-Target = Literal["cpu", "cuda", "emulated"]
 
 _NOT_BUILT = ": no code is built for "  # from Call::entry
 _lock = threading.Lock()

@@ -68,13 +68,7 @@ class Operation:
     @functools.cached_property
     def records(self) -> bool:
         """Whether a call with gradients needs nothing but `apply`."""
-        return not self.spec.mutated and self._has_float_result
-
-    @functools.cached_property
-    def _has_float_result(self) -> bool:
-        named = [item.dtype for item in self.spec.results]
-        dtypes = [d for item in named for d in ([item] if isinstance(item, torch.dtype) else self.spec.dtypes)]
-        return any(dtype.is_floating_point or dtype.is_complex for dtype in dtypes)
+        return not self.spec.mutated and self.spec.has_float_result
 
     @private.untraced
     def run(self, *args: Any) -> Any:
@@ -114,7 +108,8 @@ class Operation:
             return from_tuple(tangents)
 
         def backward(ctx: Any, *grads: Any) -> Any:
-            return (*self.gradient.backward(ctx, *grads), None)  # the last is for _Dispatched
+            dense = [grad if grad is None or grad.layout is torch.strided else grad.to_dense() for grad in grads]
+            return (*self.gradient.backward(ctx, *dense), None)  # the last is for _Dispatched
 
         name = "".join(word.capitalize() for word in (*self.spec.name.split("_"), *self.spec.path))
         return private.autograd_function(name, forward=forward, backward=backward, jvp=jvp)
@@ -134,7 +129,7 @@ class Operation:
             self._check_mutation([*moving, *dual])
             # `run` sees only what lies inside a subclass or a transform's wrapper, which has a counter of its own.
             torch.autograd.graph.increment_version([args[i] for i in spec.mutated if args[i] is not None])
-        if not (moving or dual) or not self._has_float_result:
+        if not (moving or dual) or not spec.has_float_result:
             return NotImplemented
         device = checks.common_device(spec, args)
         if spec.saves and spec.reference and device.type != "meta" and not self._has_kernel(device):

@@ -1,4 +1,4 @@
-"""Every private name of torch that opwright uses.
+"""The private names of torch that operators use.
 
 Where one is missing, its stand-in is a slower path that is still right, or raises when it is called.
 """

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import contextvars
 import math
+import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.overrides import TorchFunctionMode
 
 from opwright.declare.spec import Spec
 from opwright.register import private, python
@@ -16,6 +18,8 @@ from opwright.register.operation import Operation
 from opwright.register.schema import as_tuple
 
 Function = Callable[[Sequence[Any]], Sequence[Any]]  # from the arguments to the results
+
+NO_MEMORY = re.compile(r"Cannot access (data pointer|storage)")
 
 # While set, an operator with no derivative raises when it is recorded, not later when it is differentiated.
 must_differentiate = contextvars.ContextVar("opwright_must_differentiate", default=False)
@@ -28,7 +32,12 @@ def from_reference(spec: Spec) -> Function:
         results = python.call_reference(spec, args)
         inputs = [args[i] for i in spec.differentiable if args[i] is not None]
         for moves in (_is_recorded, private.has_tangent):
-            if any(map(moves, inputs)) and not any(moves(result) or not result.numel() for result in results):
+            if not (moving := list(filter(moves, inputs))):
+                continue
+            lost = [result for result in results if result.numel() and not moves(result)]
+            # A constant result or an unused input may be meant, unless the reference also leaves torch.
+            doubtful = any(map(is_inexact, lost)) or (moves is _is_recorded and not _all_reach(moving, results))
+            if len(lost) == len(results) or (doubtful and _leaves_torch(spec, args)):
                 raise NotImplementedError(
                     f"{spec.qualified_name}: autograd cannot follow its reference from the inputs to a result, so it "
                     "has no derivative. Write the reference with torch calls, add a backward, or detach the inputs."
@@ -36,6 +45,53 @@ def from_reference(spec: Spec) -> Function:
         return results
 
     return function
+
+
+class _Numbers(TorchFunctionMode):
+    """Notes whether a tensor that requires grad is turned into Python numbers."""
+
+    taken = False
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        self.taken |= func in (Tensor.item, Tensor.tolist, Tensor.__float__) and args[0].requires_grad
+        return func(*args, **(kwargs or {}))
+
+
+def _leaves_torch(spec: Spec, args: Sequence[Any]) -> bool:
+    with _Numbers() as numbers:
+        python.call_reference(spec, args)
+    return numbers.taken or bool(reads_memory(lambda wrap: python.call_reference(spec, wrap(args))))
+
+
+def reads_memory(call: Callable[[Function], Any]) -> bool | None:
+    """Whether `call(wrap)` runs code that autograd cannot see, such as a pybind function or NumPy. None if unknown.
+
+    Such code fails on torch.func's wrappers, which have no memory, and which `wrap` makes of a list of arguments.
+    Under a transform or a tracer it fails by itself.
+    """
+    if private.transforms_active() or private.dispatch_modes():
+        return None
+
+    def trial(unused: Tensor) -> Tensor:
+        call(lambda values: [value.view_as(value) if isinstance(value, Tensor) else value for value in values])
+        return unused
+
+    try:
+        torch.func.vjp(trial, torch.zeros(()))
+    except RuntimeError as error:  # any other failure shows in the real call, if it is real
+        return True if NO_MEMORY.search(str(error)) else None
+    return False
+
+
+def _all_reach(inputs: Sequence[Tensor], results: Sequence[Tensor]) -> bool:
+    """Whether the graph leads from each input to some result. Only views count, since `pull_back` makes those."""
+    ends = {tensor.grad_fn for tensor in inputs} - {None}
+    seen, waiting = set(), [result.grad_fn for result in results]
+    while waiting:
+        if (node := waiting.pop()) is not None and node not in seen:
+            seen.add(node)
+            waiting += [] if node in ends else [following for following, _ in node.next_functions]
+    return ends <= seen
 
 
 def _is_recorded(tensor: Tensor) -> bool:

@@ -8,6 +8,8 @@
 namespace ow::runtime {
 namespace {
 
+thread_local std::exception_ptr held;
+
 Call& current() {
   if (!Call::active) fail({"opwright was called from a thread that it did not start. Use ow::parallel_for."});
   return *Call::active;
@@ -51,6 +53,12 @@ const abi::Host host = {
     [](const char* message) { fail({message}); },
     current_stream,
     [] { return current().settings.schedule; },
+    []() noexcept { held = std::current_exception(); },
+    [] {
+      std::exception_ptr error;
+      error.swap(held);
+      std::rethrow_exception(error);
+    },
 };
 
 void parallel_for(int64_t count, int64_t grain, void (*body)(int64_t, int64_t, void*), void* state) {

@@ -13,7 +13,6 @@ class TorchLibraryOpaque;
 
 #pragma GCC visibility push(default)
 extern "C" {
-int32_t aoti_torch_device_type_cpu();
 int32_t aoti_torch_device_type_cuda();
 int32_t aoti_torch_dtype_float32();
 int32_t aoti_torch_dtype_float64();

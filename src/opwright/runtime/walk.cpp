@@ -1,5 +1,6 @@
 // Feeds a compiled loop with contiguous blocks of the compute type. Operands that are not that already pass through
-// buffers that stay in the first-level cache, so that nothing is ever copied whole.
+// buffers that stay in the first-level cache, so that nothing is ever copied whole. Long rows that are all bfloat16 go
+// as they lie to the loop over pairs, if there is one.
 #include "walk.h"
 
 #include <string.h>
@@ -57,7 +58,7 @@ class Blocks {
       // Long rows go one by one, so that they can be used in place. Short ones go together.
       int64_t length = smaller(sizes[0] - index[0], left), rows = 1;
       if (!in_place_) length = smaller(length, capacity_);
-      if (length == sizes[0] && length < (length % lanes ? 384 : 128)) {
+      if (length == sizes[0] && length <= capacity_ && length < (length % lanes ? 384 : 128)) {
         rows = smaller(smaller(capacity_, left) / length, sizes[1] - index[1]);
         if (rows > lanes) rows -= rows % lanes;
       } else if (const int64_t unit = lanes << paired_; length > unit) {

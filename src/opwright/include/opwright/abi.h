@@ -26,8 +26,8 @@ union Scalar {
   int64_t integer;
 };
 
-// Elementwise on the CPU: `count` contiguous values of the compute type at each of `data`, inputs and then outputs.
-// No pointer is null, and no output overlaps anything. Bit i of `present` is clear when input i was not given.
+// Elementwise on the CPU: `count` contiguous values of the compute type, or pairs, at each of `data`, inputs and then
+// outputs. No pointer is null, and no output overlaps anything. Bit i of `present` is clear when input i was not given.
 using Loop = void(int64_t count, void* const* data, const Scalar* scalars, uint64_t present);
 
 // Elementwise on CUDA: the whole of one call. Every output has the full shape.
@@ -69,6 +69,8 @@ struct Host {
   void (*fail)(const char* message);  // always throws; the operator's name is put in front
   void* (*stream)();                  // torch's current cudaStream_t; null under emulation
   int64_t (*schedule)();              // the thread order that emulate_cuda() was given
+  void (*hold)() noexcept;            // keeps the exception that this thread is handling
+  void (*rethrow)();                  // throws it again
 };
 
 // Each module has its own, set when it is attached.

@@ -12,9 +12,8 @@ from typing import NamedTuple
 
 from opwright.build import builder, cuda_archs, toolchain
 from opwright.build.recipe import Artifact, Recipe
-from opwright.codegen.text import Target
 from opwright.declare.elementwise import code_dtypes
-from opwright.declare.spec import Spec
+from opwright.declare.spec import Spec, Target
 from opwright.errors import BuildError
 from opwright.operator import Operator
 from opwright.sources import runtime_recipe

@@ -76,13 +76,22 @@ template <class F, class S>
 OW_INLINE void evaluate_paced(int64_t count, S* const* data, const abi::Scalar* scalars, uint64_t present) {
   constexpr int narrow = pace_bytes<S>;
   decltype(read_narrow<narrow>(data, 0)) ignored = 0;
+  bool failed = false;
 #pragma omp simd
   for (int64_t i = 0; i < count; ++i) {
     // Mixed types would keep g++ from vectorising across a loop in the body. Wide dual numbers are work enough.
     if constexpr (integers<F> == 0 && width<F> <= 5) ignored |= read_narrow<narrow>(data[0], i);
-    evaluate_at<F>(i, data, scalars, present, IndicesTo<F::inputs>(), IndicesTo<F::outputs>());
+    // An exception that left this loop would end the process. Where the body cannot throw, all this compiles to
+    // nothing.
+    try {
+      if (!failed) evaluate_at<F>(i, data, scalars, present, IndicesTo<F::inputs>(), IndicesTo<F::outputs>());
+    } catch (...) {
+      failed = true;
+      abi::host->hold();
+    }
   }
   asm volatile("" : : "r"(ignored));
+  if (failed) abi::host->rethrow();
 }
 
 // Whether each int parameter is 2 or more, and fits an int.
@@ -122,24 +131,13 @@ OW_INLINE void evaluate_arrays(int64_t count, void* const* data, const abi::Scal
 
 }  // namespace detail
 
-// An abi::Loop. `count` must be a multiple of 32.
+// An abi::Loop. S is float, double or Pair. `count` must be a multiple of 32.
 template <class F, class S>
 __attribute__((flatten)) void loop(int64_t count, void* const* __restrict data, const abi::Scalar* __restrict scalars,
                                    uint64_t present) {
   static_assert(F::inputs + F::outputs <= abi::max_operands, "this derivative has too many inputs and outputs");
   detail::evaluate_arrays<F, S>(count & -detail::strip, data, scalars, present,
                                 detail::IndicesTo<F::inputs + F::outputs>());
-}
-
-// The abi::Loop over pairs of bfloat16. There is none where the body may loop over a parameter, since g++ vectorises
-// across one such loop but not across two.
-template <class F>
-constexpr abi::Loop* pair_loop() {
-  if constexpr (detail::integers<F> == 0) {
-    return loop<F, detail::Pair>;
-  } else {
-    return nullptr;
-  }
 }
 
 }  // namespace ow
