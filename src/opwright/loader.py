@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import ctypes
 import functools
+import re
 from collections.abc import Sequence
 from pathlib import Path
 
 import torch
 
 from opwright.build import builder, loader
+from opwright.build.failures import CompileError
 from opwright.build.recipe import Artifact, Recipe
 from opwright.codegen.elementwise import built_together
 from opwright.declare.elementwise import derivative
@@ -19,6 +21,11 @@ from opwright.errors import BuildError, LoadError
 from opwright.register.native import Module
 from opwright.sources import Sources, runtime_recipe
 
+_TYPE_OF_T = r"(ow::values::)?Value<(ow::values::)?Hidden<.*?>::Kind>"
+_ABOUT_BODIES = (
+    "In a body, values have the type T. Declare variables as T, and make helpers templates. Call functions "
+    "unqualified, as in exp(x), max(x, 0) and pow(x, 2); docs/math.md lists them. Return several results as {a, b}.\n"
+)
 _runtime: list[ctypes.CDLL] = []
 
 
@@ -51,8 +58,13 @@ class Builder:
         except BuildError as error:
             failure = error
         if (located := self.recipe(spec, target, dtype, locate=True)) != self.recipe(spec, target, dtype):
-            return _with_runtime(located)  # fails too, and this time names the Python file and line
-        raise failure
+            try:
+                return _with_runtime(located)  # fails too, and this time names the Python file and line
+            except BuildError as error:
+                failure = error
+        if spec.body and isinstance(failure, CompileError) and failure.unit:
+            failure = BuildError(_explain_body(str(failure)))
+        raise failure from None
 
     @functools.cached_property
     def _with_gradient(self) -> tuple[Spec, Spec]:
@@ -69,6 +81,11 @@ def changed_since_loading(spec: Spec, path: Path) -> LoadError:
         f"{spec.qualified_name}: {path} has changed since the operator was first loaded, so the code that is needed "
         "now would not match the code in use. Declare the operator again."
     )
+
+
+def _explain_body(message: str) -> str:
+    summary, label, log = re.sub(_TYPE_OF_T, "T", message).partition("Full log: ")
+    return f"{summary}{_ABOUT_BODIES * ('Cause: ' not in summary)}{label}{log}"
 
 
 def _dtypes(spec: Spec, target: Target, dtype: torch.dtype | None) -> tuple[torch.dtype, ...]:

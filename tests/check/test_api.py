@@ -173,6 +173,20 @@ def test_every_option_of_a_declaration_is_tried(lib):
 
 
 @pytest.mark.parametrize(
+    ("body", "blamed"),
+    [("return x * sigmoid(x) + n;", "beta=0.75"), ("return x * sigmoid(beta * x);", "n=1")],
+)
+def test_a_scalar_that_the_code_forgets(lib, body, blamed):
+    @lib.elementwise(body)
+    def swish(x: torch.Tensor, beta: float = 1.0, n: int = 0) -> torch.Tensor:
+        return x * torch.sigmoid(beta * x) + n
+
+    report = ow.check(swish, only=["options"])
+    assert [(f.kind, f.probe) for f in report.findings] == [("value", "options")]
+    assert blamed in report.findings[0].message
+
+
+@pytest.mark.parametrize(
     ("call", "message"),
     [
         (lambda x: ow.check(3, x), "must be callable"),

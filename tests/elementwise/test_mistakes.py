@@ -51,6 +51,16 @@ def test_a_body_that_would_be_silently_wrong_does_not_build(lib, body):
         broken(torch.ones(1))
 
 
+@pytest.mark.parametrize("body", ["float y = x; return y;", "return std::exp(x);", "return x**2;", "return x.exp();"])
+def test_a_mistake_in_a_body_comes_with_the_rules(lib, body):
+    @lib.elementwise(body)
+    def broken(x: Tensor) -> Tensor: ...
+
+    with pytest.raises(ow.BuildError, match="Call functions unqualified") as caught:
+        broken(torch.ones(1))
+    assert "Hidden" not in str(caught.value)
+
+
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
 @pytest.mark.parametrize(
     "refusal", ['if (x < 0) throw std::domain_error("negative");', 'OW_CHECK(x >= 0, "negative");']

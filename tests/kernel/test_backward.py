@@ -74,7 +74,7 @@ def test_it_gets_what_it_asks_for_and_only_that_is_saved(lib, opaque):
         (
             lambda grad: (grad, None),
             NotImplementedError,
-            "y requires grad, but the backward marks it as not differentiable",
+            "y requires grad, but the backward returned None for it",
         ),
     ],
 )

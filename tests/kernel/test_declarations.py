@@ -23,6 +23,8 @@ def declare(lib, x, out, function=None, **options):
         ("n", "__import__('os').getpid()", {}, "bad shape"),
         ("n", "n/2", {}, "division is written //"),
         ("n", "2 * n", {}, "spaces separate axes"),
+        ("n", "n - 1", {}, "spaces separate axes"),
+        ("b, n", "n", {}, "spaces separate axes"),
         ("n", "(n+1", {}, r"expected '\)' at the end"),
         ("n", "(" * 500 + "n", {}, "at most 16 axes and 400 characters"),
         ("n", "9" * 20, {}, "fits in 64 bits"),

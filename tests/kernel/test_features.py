@@ -349,3 +349,17 @@ def test_every_half_value_converts_as_in_torch(make_library, dtype):
     for other in (torch.ones_like(every), torch.full_like(every, 1.5), every[torch.randperm(len(every))]):
         expected = (every.float() * other.float()).to(dtype)
         torch.testing.assert_close(product(every, other), expected, rtol=0, atol=0, equal_nan=True)
+
+
+@pytest.mark.parametrize(
+    ("value", "kind"), [("x[0]", "view-subscript"), ("x(0) > 0 ? x(0) : 0", "half-in-conditional")]
+)
+def test_a_usual_mistake_with_a_view_is_named(make_library, value, kind):
+    code = f"template <class T> void first(ow::In<T, 1> x, ow::Out<T, 0> out) {{ out() = {value}; }}"
+
+    @make_library(code=code).kernel(cpu="first")
+    def first(x: Annotated[Tensor, "n"]) -> Annotated[Tensor, ""]: ...
+
+    with pytest.raises(ow.BuildError) as caught:
+        first(torch.ones(1))
+    assert re.findall(r"\[([a-z]+-[a-z-]+)\]", str(caught.value)) == [kind]

@@ -63,6 +63,12 @@ def test_every_derivative_to_second_order_is_there(late, declare, no_compiler, d
             assert torch.equal(outer(inner(op))(x).sum((0, 1)), 24 * x**2)
 
 
+def test_a_check_leaves_out_what_needs_a_compiler(late, declare, no_compiler):
+    report = ow.check(declare(late / "probe.py").quartic, only=["cuda"])
+    assert report.ok
+    assert any("does not hold emulated code" in reason for reason in report.untried)
+
+
 def test_a_third_derivative_is_built(late, declare):
     assert third(declare(late / "probe.py").quartic) == 48 * 3
 

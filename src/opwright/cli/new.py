@@ -17,5 +17,5 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace) -> int:
     for path in scaffold.create(options.folder, cuda=options.cuda):
         print(path)
-    print(f"\nNext: cd {shlex.quote(str(options.folder))} && pytest && opwright build")
+    print(f"\nNext, with pytest installed: cd {shlex.quote(str(options.folder))} && pytest && opwright build")
     return 0

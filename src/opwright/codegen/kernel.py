@@ -21,7 +21,10 @@ def glue(spec: Spec, target: Target) -> str:
     items = [(_type(item, item.mutated), item.name) for item in spec.parameters]
     items += [(_type(item, True), item.name) for item in spec.outputs]
     expected = f"{'template <class T> ' * bool(spec.generic)}void {function}({', '.join(map(' '.join, items))})"
-    complaint = f"opwright: no C++ function fits the declaration of {spec.qualified_name}. It must be: {expected}"
+    complaint = (
+        f"opwright: no C++ function fits the declaration of {spec.qualified_name}. "
+        f"One called {function} must exist, and be: {expected}"
+    )
     entries = [
         f'{{"", &signature, Target::{target}, {dtype_constant(dtype)}, nullptr, nullptr, '
         f"::opwright_{spec.name}::_ow_call<{cpp_type(dtype) if dtype else 'void'}>}}"

@@ -42,6 +42,8 @@ class _Parser:
     def fail(self, expected: str) -> NoReturn:
         rest = self.text[self.position :]
         hint = "; division is written //" if rest.startswith("/") else ""
+        if rest.startswith(",") or self.text in ("+", "-", "//", "%"):
+            hint = "; only spaces separate axes, so write arithmetic without them"
         raise ValueError(f"in {self.text!r}, expected {expected} {f'at {rest!r}' if rest else 'at the end'}{hint}")
 
     def take(self, *symbols: str) -> str | None:

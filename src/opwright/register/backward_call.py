@@ -95,7 +95,7 @@ class BackwardCall:
         assert described is not None
         if gradient is None:
             raise NotImplementedError(
-                f"{operator}: {name} requires grad, but the backward marks it as not differentiable. "
+                f"{operator}: {name} requires grad, but the backward returned None for it. "
                 f"Pass {name}.detach(), or return a gradient for it."
             )
         if not isinstance(gradient, Tensor):

@@ -78,7 +78,8 @@ def load(source: str) -> ModuleType:
     """Imports a file with its folder on the path, as Python runs a script, or else a module by its name."""
     path = Path(source).resolve()
     if _is_path(source) and not path.is_file():
-        raise Error(f"There is no file {source}.")
+        hint = " That is a folder: name a .py file in it, or a module." if path.is_dir() else ""
+        raise Error(f"There is no file {source}.{hint}")
     if not _is_path(source) and not all(part.isidentifier() for part in source.split(".")):
         raise Error(f"{source!r} is neither a .py file nor the name of a module.")
     try:

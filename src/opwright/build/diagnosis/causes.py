@@ -142,6 +142,7 @@ CAUSES: dict[str, tuple[str, str]] = {
         "A ?: has a half type on one side and another number on the other, and C++ cannot choose.",
         "Give both sides one type, as in `x(i) > 0 ? x(i) : T(0)`.",
     ),
+    "view-subscript": ("A view has no [].", "Index it as `x(i)` or `x(i, j)`, or take a pointer with `x.data()`."),
     "removed-ffi": (
         "It uses torch.utils.ffi, which torch has removed.",
         "Port its C functions to kernels, or to an extension that `opwright.load` builds.",

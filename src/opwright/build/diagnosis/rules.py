@@ -63,8 +63,9 @@ LINES: tuple[tuple[str, str], ...] = (
     ("removed-type-dispatch", r"error.{0,80}(?:convert|conversion).{0,60}DeprecatedTypeProperties.{1,60}ScalarType"),
     (
         "half-in-conditional",
-        r"error.{0,80}(?:operands to|conditional expression|operand types).{0,120}ow::detail::Narrow",
+        r"error.{0,80}(?:operands to|conditional expression|types are incompatible).{0,120}ow::detail::Narrow",
     ),
+    ("view-subscript", r"error.{0,40}(?:no match for 'operator\[\]'.{0,40}ow::|ow::.{0,160}a subscript operator)"),
     ("removed-ffi", r"torch\.utils\.ffi is deprecated|No module named 'torch\.utils\.ffi'"),
     ("no-python-headers", rf"\bPython\.h{_MISSING_HEADER}"),
     ("no-torch-headers", rf"error: '?(?:torch|ATen|c10)/\S{{1,200}}{_MISSING_HEADER}"),

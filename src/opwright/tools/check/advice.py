@@ -54,8 +54,8 @@ _ADVICE = {
         "Give the operator a backward, or make it raise. To check only some inputs, set requires_grad on those.",
     ),
     "gradient/special": (
-        "The backward divides by an input or by the result, or gives every tied element the whole gradient.",
-        "Use a form without the division (for a product, prefix and suffix products), and share out ties.",
+        "A step overflows, the backward divides by an input or the result, or each tied element gets all the gradient.",
+        "Use a stable form (sigmoid(x), not 1 / (1 + exp(-x)); prefix and suffix products), and share out ties.",
     ),
     "second-order": (
         "The backward runs outside autograd, or uses a saved value that is cut off from the inputs.",

@@ -8,6 +8,7 @@ from dataclasses import replace
 
 import torch
 
+from opwright.errors import LoadError
 from opwright.tools.check import refusals
 from opwright.tools.check.cases import Case
 from opwright.tools.check.probes.dtypes import candidates, cast
@@ -33,9 +34,13 @@ def probe(session: Session) -> None:
         row.untried.append("there is no GPU, and only opwright's own kernels can be emulated")
     else:
         row.remarks.append(f"on {torch.cuda.get_device_name()}" if gpu else "emulated on the CPU, not run on a GPU")
-        for case in _cases(session):
-            if not (_on_device(session, case) if gpu else _emulated(session, case)):
-                break
+        try:
+            for case in _cases(session):
+                if not (_on_device(session, case) if gpu else _emulated(session, case)):
+                    break
+        except LoadError as error:  # it came in a wheel, and there is no compiler
+            row.remarks.clear()
+            row.untried.append(first_line(error))
 
 
 def _cases(session: Session) -> Iterator[Case]:

@@ -1,4 +1,4 @@
-"""The other values of each bool, Literal and optional tensor, when the example was made from the declaration."""
+"""Other values of each scalar, Literal and optional tensor, when the example was made from the declaration."""
 
 from __future__ import annotations
 
@@ -18,9 +18,9 @@ def probe(session: Session) -> None:
         session.row.untried.append("other values of the arguments that are not tensors")
         return
     given = samples.name_arguments(spec, subject.args, subject.kwargs)
-    changes = [(p.name, value) for p in spec.parameters for value in _others(p, given[p.name])]
+    changes = [(p.name, value) for p in spec.parameters for value in _others(p, given[p.name], session.has_reference)]
     if not changes:
-        session.row.untried.append("it has no bool, Literal or optional parameter")
+        session.row.untried.append("it has no parameter to vary")
     for name, value in changes:
         scalars = {p.name: given[p.name] for p in spec.parameters if p.kind != "tensor"} | {name: value}
         args, kwargs = samples.example_for(subject.function, session.options.seed, scalars, subject.reference)
@@ -37,9 +37,14 @@ def probe(session: Session) -> None:
     session.row.remarks.clear()
 
 
-def _others(parameter: Parameter, value: Any) -> Iterator[Any]:
+def _others(parameter: Parameter, value: Any, has_reference: bool) -> Iterator[Any]:
+    """Defaults such as 0 and 1 hide a parameter that the code forgets."""
     if parameter.optional and value is not None:
         yield None
     elif parameter.kind == "bool":
         yield not value
+    elif parameter.kind == "float":
+        yield value * 0.75 if value else 0.25  # keeps its sign, and stays below 1 if it was
+    elif parameter.kind == "int" and not parameter.choices and has_reference:  # only that can say which ints are valid
+        yield value - 1 if value < 0 else value + 1
     yield from (choice for choice in parameter.choices if choice != value)
