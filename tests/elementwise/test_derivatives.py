@@ -129,6 +129,7 @@ def test_a_slope_of_one_everywhere_passes_the_gradient_on(lib, body, passes):
     assert (shared[0], shared[1] and not passes[1]) == (passes[0], False)  # a compiler may fail to prove one
     assert gradcheck(lambda x, y: f(x, 3.0, y), (x + torch.tensor([0, 0, 200]), y))
     assert gradcheck(lambda x, y: f(x, 3.0, y), variables((2, 3), ()))
+    assert gradcheck(lambda x: f(x, 3.0, y.detach().expand(2, 3)), variables((2, 1)))  # passed on alone, and summed
 
 
 @pytest.mark.parametrize(

@@ -111,6 +111,19 @@ def test_half_types_give_the_float32_result_rounded_once(dtype, rows, length, ga
     torch.testing.assert_close(list(results(*tensors)), expected, rtol=0, atol=0, equal_nan=True)
 
 
+@pytest.mark.parametrize("dtype", FLOATS)
+@pytest.mark.parametrize("shape", [(16, 65), (17, 64), (50, 130), (3, 40, 1100), (333, 257)])
+def test_transposed_operands_in_whole_and_partial_tiles(dtype, shape):
+    def small(*sizes):
+        return torch.randint(-2, 3, sizes).to(dtype)
+
+    x, y, z = small(*shape), small(*shape).mT.contiguous().mT, small(shape[-1]).requires_grad_()
+    assert torch.equal(my_op(x, y), 3 * x - y)
+    assert torch.equal(my_op(y, x), 3 * y - x)
+    found = torch.autograd.grad(my_op(x.requires_grad_(), z), (x, z), y)
+    torch.testing.assert_close(found, (3 * y, -y.double().sum_to_size(z.shape).to(dtype)), rtol=0, atol=0)
+
+
 def test_rows_longer_than_the_buffers_of_many_operands(lib):
     X = Tensor
 

@@ -49,20 +49,28 @@ class Derived:
         tensors, wanted, needs = ctx.saved_tensors, ctx.needs_input_grad, 0
         for bit, i in enumerate(self._tensors):
             needs |= wanted[i] << bit
-        passed = self._passed(tensors, grads[0], needs) if needs & self._native.passes else 0
+        passed = self._passed(tensors, grads[0], needs) if needs & self._native.passes else {}
+        for bit in passed:
+            needs ^= 1 << bit
         args = tensors if self._only_tensors else self._spread(ctx.scalars, tensors)
-        found = self.child("vjp").call(*args, *grads, needs & ~passed) if needs != passed else (None,) * len(tensors)
+        found = self.child("vjp").call(*args, *grads, needs) if needs else (None,) * len(tensors)
         found = found if type(found) is tuple else (found,)
         if passed:
-            found = [grads[0] if passed >> bit & 1 else gradient for bit, gradient in enumerate(found)]
+            found = list(map(passed.get, range(len(found)), found))
         return found if self._only_tensors else self._spread([None] * len(self.operation.spec.parameters), found)
 
-    def _passed(self, tensors: Sequence[Tensor], grad: Any, needs: int) -> int:
-        """The inputs that can take the incoming gradient as it is."""
+    def _passed(self, tensors: Sequence[Tensor], grad: Any, needs: int) -> dict[int, Tensor]:
+        """The gradients that are the incoming one, by input. They are summed here if that spares the whole pass."""
         if private.dispatch_modes():  # a trace may outlive this body
-            return 0
-        alike = sum((t.shape == grad.shape and t.dtype is grad.dtype) << bit for bit, t in enumerate(tensors))
-        return alike & needs & self._native.passes
+            return {}
+        passed, passes, shape = {}, self._native.passes, grad.shape
+        for bit, tensor in enumerate(tensors):
+            if (needs & passes) >> bit & 1 and tensor.dtype is grad.dtype:
+                if tensor.shape == shape:
+                    passed[bit] = grad
+                elif not needs & ~passes:
+                    passed[bit] = grad.sum_to_size(tensor.shape)
+        return passed
 
     def _spread(self, others: Sequence[Any], values: Sequence[Any]) -> list[Any]:
         """`others`, with these values in the places of the tensor parameters."""

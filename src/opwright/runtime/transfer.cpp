@@ -46,10 +46,25 @@ void gather_any(S* block, const Patch& patch) {
   }
 }
 
+// Four columns at a time, so that each cache line is used up at once, and several are on their way.
+template <class S, class U>
+void gather_transposed(S* __restrict block, const Patch& patch) {
+  const int64_t length = patch.length, stride = patch.stride;
+  for (int64_t next = 0; next < length; next += 4) {
+    const int64_t first = next + 4 > length ? length - 4 : next;
+    const U* columns = reinterpret_cast<const U*>(patch.data) + first * stride;
+    for (int64_t row = 0; row < patch.rows; ++row) {
+#pragma GCC unroll 4
+      for (int64_t i = 0; i < 4; ++i) block[row * length + first + i] = S(columns[i * stride + row]);
+    }
+  }
+}
+
 template <class S, class U>
 void gather_floats(S* __restrict block, const Patch& patch) {
   const int64_t length = patch.length, stride = patch.stride;
   if (length < 8) return gather_any<S, U>(block, patch);
+  if (patch.row_stride == 1 && patch.rows >= 8 && stride > 2) return gather_transposed<S, U>(block, patch);
   const U* run = reinterpret_cast<const U*>(patch.data);
   for (int64_t row = 0; row < patch.rows; ++row, run += patch.row_stride, block += length) {
     if (stride == 0) {

@@ -15,6 +15,7 @@ constexpr int64_t max_block = 1024;
 constexpr int64_t buffer_bytes = 64 << 10;
 constexpr int64_t grain = 16384;  // elements that are worth a thread
 constexpr int64_t max_tasks = 64;
+constexpr int64_t tile_rows = 16;  // floats in a cache line
 
 int64_t smaller(int64_t a, int64_t b) { return a < b ? a : b; }
 
@@ -45,6 +46,7 @@ class Blocks {
       bytes_[i] = element_bytes(walk.operands[i]);
       patches_[i].data = nullptr;
       in_place_ &= region.data[i] != nullptr;
+      transposed_ |= region.data[i] && walk.operands[i].strides[0] >= tile_rows && walk.operands[i].strides[1] == 1;
       if (i < walk.inputs && !region.data[i]) memset(buffer(i), 0, capacity_ * sizeof(S));
     }
   }
@@ -57,14 +59,19 @@ class Blocks {
     for (int64_t left = end - begin; left > 0;) {
       // Long rows go one by one, so that they can be used in place. Short ones go together.
       int64_t length = smaller(sizes[0] - index[0], left), rows = 1;
-      if (!in_place_) length = smaller(length, capacity_);
-      if (length == sizes[0] && length <= capacity_ && length < (length % lanes ? 384 : 128)) {
-        rows = smaller(smaller(capacity_, left) / length, sizes[1] - index[1]);
-        if (rows > lanes) rows -= rows % lanes;
-      } else if (const int64_t unit = lanes << paired_; length > unit) {
-        length -= length % unit;
+      const int64_t whole_rows = index[0] ? 0 : smaller(left / sizes[0], sizes[1] - index[1]);
+      if (transposed_ && whole_rows >= tile_rows && length * tile_rows > capacity_) {
+        step_by_tiles(index, rows = tile_rows);
+      } else {
+        if (whole_rows && length <= capacity_ && length < (length % lanes ? 384 : 128)) {
+          rows = smaller(capacity_ / length, whole_rows);
+          if (rows > lanes) rows -= rows % lanes;
+        } else {
+          if (!in_place_) length = smaller(length, capacity_);
+          if (const int64_t unit = lanes << paired_; length > unit) length -= length % unit;
+        }
+        step(index, length, rows);
       }
-      step(index, length, rows);
       left -= length * rows;
       if ((index[0] += length) < sizes[0]) continue;
       index[0] = 0;
@@ -86,6 +93,13 @@ class Blocks {
       if (region_.data[i] && (operand.dtype != dtype || operand.summed || operand.strides[0] != 1)) return false;
     }
     return true;
+  }
+
+  // Whole rows, a few columns at a time, so that a transposed input is not fetched anew for each row.
+  void step_by_tiles(int64_t* index, int64_t rows) {
+    const int64_t width = capacity_ / rows, size = region_.sizes[0];
+    for (; index[0] < size; index[0] += width) step(index, smaller(width, size - index[0]), rows);
+    index[0] = 0;
   }
 
   void step(const int64_t* index, int64_t length, int64_t rows) {
@@ -125,8 +139,9 @@ class Blocks {
   const Walk& walk_;
   const Region& region_;
   const abi::Entry& entry_;
-  const bool paired_;  // long rows go to the loop over pairs of bfloat16
-  bool in_place_;      // no operand needs a buffer for a long row, so such a row needs no dividing
+  const bool paired_;        // long rows go to the loop over pairs of bfloat16
+  bool in_place_;            // no operand needs a buffer for a long row, so such a row needs no dividing
+  bool transposed_ = false;  // some operand runs along the second axis
   const int64_t capacity_;
   int64_t bytes_[abi::max_operands];
   Patch patches_[abi::max_operands];  // what each buffer holds
