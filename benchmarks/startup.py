@@ -14,16 +14,18 @@ from report import heading, median_and_range, row
 import opwright
 
 HARNESS = """
-import os, resource, sys, time, torch
+import os, sys, time, torch
 from torch import Tensor
 from typing import Annotated
+def resident():  # not getrusage's peak, which starts at that of the parent process
+    return int(open("/proc/self/statm").read().split()[1]) * os.sysconf("SC_PAGE_SIZE") // 1024
 k = int(sys.argv[1])
 x = torch.ones(2, 2, requires_grad=True)
 torch.autograd.grad((x * x).sum(), x)
 {before}
-memory, start = resource.getrusage(0).ru_maxrss, time.perf_counter()
+memory, start = resident(), time.perf_counter()
 {timed}
-print(time.perf_counter() - start, resource.getrusage(0).ru_maxrss - memory)
+print(time.perf_counter() - start, resident() - memory)
 """
 CHECK = "assert torch.autograd.grad(f(x).sum(), x)[0][0, 0] == 2 * k"
 # The rivals' own import is not timed, nor is ours: it has a row of its own.
@@ -90,7 +92,7 @@ for i in range(k):
 
 
 def sample(program: tuple[str, str], k: int, cache: str) -> tuple[float, int]:
-    """Seconds, and KiB by which the peak of resident memory rose."""
+    """Seconds, and KiB by which resident memory rose."""
     caches = dict.fromkeys(["OPWRIGHT_CACHE", "TORCH_EXTENSIONS_DIR", "TVM_FFI_CACHE_DIR"], cache)
     path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])  # the rivals need ninja
     command = [sys.executable, "-c", HARNESS.format(before=program[0], timed=program[1]), str(k)]

@@ -64,7 +64,7 @@ def main():
     models |= {f"{name}, compiled": torch.compile(model, fullgraph=True) for name, model in models.items()}
     expected = step(theirs, tokens)
     steps = {name: lambda model=model: step(model, tokens) for name, model in models.items()}
-    timings = compare(steps, threads=torch.get_num_threads(), seconds=1, rounds=3)
+    timings = compare(steps, threads=torch.get_num_threads(), seconds=1, rounds=7)
     print("| GELU | Step | Saved for backward | Worst difference |\n|---|---|---|---|")
     for name, model in models.items():
         difference = worst_difference(step(model, tokens), expected)

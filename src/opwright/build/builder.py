@@ -37,7 +37,7 @@ def build(recipe: Recipe) -> Artifact:
         except OSError as error:
             raise failures.no_room(recipe.label, root(), error) from None
     files = stored.inputs.files
-    return Artifact(stored.path, {Path(path): files[path][0] or "" for path in sorted(stored.inputs.own)}, stored.log)
+    return Artifact(stored.path, {Path(path): files[path] or "" for path in sorted(stored.inputs.own)}, stored.log)
 
 
 def build_all(recipes: Sequence[Recipe]) -> list[Artifact]:

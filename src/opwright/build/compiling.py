@@ -147,7 +147,7 @@ def _check_encodings(scan: Scan, read: set[str]) -> None:
 
 def _edited(inputs: Inputs, scan: Scan, before: dict[str, list[int]], started: int) -> str | None:
     """A file whose recorded digest may not be that of the text that was compiled."""
-    for path, (content, _) in inputs.files.items():
+    for path, content in inputs.files.items():
         now = stamp(path)
         if not now:
             return path

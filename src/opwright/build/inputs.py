@@ -36,20 +36,18 @@ def stamp(path: str) -> list[int]:
     return [status.st_ctime_ns, status.st_mtime_ns, status.st_size, status.st_ino]
 
 
-def _settled_stamp(path: str) -> list[int] | None:
-    found = stamp(path)
-    return found if found and found[0] < time.time_ns() - _SETTLED_NS else None
-
-
 @dataclass
 class Inputs:
-    files: dict[str, tuple[str | None, list[int] | None]] = field(default_factory=dict)  # digest and stamp
+    files: dict[str, str | None] = field(default_factory=dict)  # the digest of each
+    # Empty unless settled. As text, since thousands of lists would set off a full garbage collection.
+    stamps: dict[str, str] = field(default_factory=dict)
     own: set[str] = field(default_factory=set)  # those of the files that are not the system's
     absent: set[str] = field(default_factory=set)  # a file at one of these paths would have been read instead
 
     def add(self, path: str, *, own: bool = False) -> None:
-        settled = _settled_stamp(path)
-        self.files[path] = (digest_file(path), settled)
+        found = stamp(path)
+        self.stamps[path] = str(found) if found and found[0] < time.time_ns() - _SETTLED_NS else ""
+        self.files[path] = digest_file(path)
         if own:
             self.own.add(path)
 
@@ -57,24 +55,24 @@ class Inputs:
     def union(cls, parts: Iterable[Inputs]) -> Inputs:
         whole = cls()
         for part in parts:
-            for path, state in part.files.items():
+            for path, content in part.files.items():
                 # Two units that saw different versions of a file: no file has the empty digest.
-                agreed = whole.files.get(path, state)[0] == state[0]
-                whole.files[path] = state if agreed else ("", None)
+                agreed = whole.files.get(path, content) == content
+                whole.files[path], whole.stamps[path] = (content, part.stamps[path]) if agreed else ("", "")
             whole.own |= part.own
             whole.absent |= part.absent
         return whole
 
     def changed(self) -> str | None:
         """A path that is no longer as it was, if there is one."""
-        for path, (content, settled) in self.files.items():
-            if (settled is None or stamp(path) != settled) and digest_file(path) != content:
+        for path, content in self.files.items():
+            if str(stamp(path)) != self.stamps[path] and digest_file(path) != content:
                 return path
         return next((path for path in self.absent if os.access(path, os.F_OK)), None)
 
     def to_json(self) -> dict[str, Any]:
-        return {"files": self.files, "own": sorted(self.own), "absent": sorted(self.absent)}
+        return {"files": self.files, "stamps": self.stamps, "own": sorted(self.own), "absent": sorted(self.absent)}
 
     @classmethod
     def from_json(cls, data: dict[str, Any]) -> Inputs:
-        return cls(data["files"], set(data["own"]), set(data["absent"]))
+        return cls(data["files"], data["stamps"], set(data["own"]), set(data["absent"]))
