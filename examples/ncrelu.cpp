@@ -16,7 +16,7 @@ void ncrelu_cpu(ow::In<T, 3> x, ow::Out<T, 3> out) {
   });
 }
 
-// At 0 both halves pass their gradient, as clamp does in torch 2.13. (In 2.16 neither does.)
+// At 0 both halves pass their gradient, as clamp does in torch 2.13. (From 2.14 neither does.)
 template <class T>
 void ncrelu_backward_cpu(ow::In<T, 3> grad, ow::In<T, 3> x, ow::Out<T, 3> out) {
   const int64_t size = x.size(1) * x.size(2);

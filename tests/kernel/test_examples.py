@@ -25,7 +25,7 @@ def with_gradients(function, *args):
 
 
 def clamp_passes_at_the_bound():
-    """It does in torch 2.13, and not in 2.16."""
+    """It does in torch 2.13, and not from 2.14."""
     return bool(with_gradients(lambda x: x.clamp_min(0), torch.zeros(1))[1])
 
 
