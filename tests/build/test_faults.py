@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pytest
 
-from opwright.build import builder
+from opwright.build import builder, cache
 from opwright.build.builder import build, build_all
 from opwright.build.loader import load
 from opwright.errors import BuildError
@@ -33,6 +33,17 @@ def in_private_mounts(script):
     except (OSError, subprocess.CalledProcessError):
         pytest.skip("needs unprivileged mounts")
     return prefix
+
+
+def test_entry_of_format_1_is_rebuilt(project, monkeypatch):
+    recipe = project.recipe(project.source("7"))
+    with monkeypatch.context() as patch:
+        patch.setattr(cache, "FORMAT", 1)
+        entry = cache.Entry(build(recipe).path.parent)
+    manifest = entry.read()
+    del manifest["inputs"]["stamps"]  # format 1 had no such field
+    entry.write(manifest)
+    assert load(build(recipe).path).answer() == 7
 
 
 @pytest.mark.parametrize("pattern", ["*.so", "*.o", "manifest.json", "*.log"])

@@ -20,7 +20,7 @@ from opwright.build import locks
 from opwright.build.inputs import Inputs, digest, digest_file
 from opwright.errors import BuildError
 
-FORMAT = 1  # part of every key
+FORMAT = 2  # part of every key: raise it when a record's layout changes, so that old records are never read
 MANIFEST = "manifest.json"
 _SUPERSEDED_SECONDS = 600  # another process may be about to load the library that a rebuild replaces
 
