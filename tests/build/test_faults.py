@@ -196,7 +196,8 @@ def test_full_disk(project, cache_dir, size):
     assert said.startswith("BuildError") and "No space left on device" in said and "OPWRIGHT_CACHE" in said
 
 
-def test_build_succeeds_after_writes_were_cut_short(project):
+@pytest.mark.parametrize("compiler", ["g++", "clang++"], indirect=True)
+def test_build_succeeds_after_writes_were_cut_short(project, compiler):
     source = project.source("big[0]", "volatile char big[100000] = {9};")
     said = project.run(source, preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (50000, 50000)))
     assert "cannot write to the build cache" in said

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+import signal
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -61,8 +62,8 @@ def _attempt(compilation: Compilation, space: Workspace, known: dict[str, list[i
         log = _HEADER_TRACE.sub("", result.transcript)
     else:
         listed, log = _read_dependencies(space.folder / f"{stem}.d"), result.transcript
-    if result.returncode < 0:
-        log += f"error: the compiler was killed by signal {-result.returncode}\n"
+    if (number := -result.returncode) > 0:
+        log += f"error: the compiler was killed by signal {number} ({signal.strsignal(number)})\n"
     read = {tidy(path) for path in map(space.unalias, set(listed)) if path.startswith("/")}
     read = {path for path in read if not path.startswith(f"{space.folder}/")}
     _check_encodings(scan, read if result.ok or read else set(scan.files))
