@@ -86,7 +86,7 @@ def test_going_back_to_replaced_kernels_is_refused():
 
 
 def openmp_runtimes():
-    with Path("/proc/self/maps").open() as maps:
+    with Path("/proc/self/maps").open(errors="surrogateescape") as maps:  # a library's path can be any bytes
         return {line.split()[-1] for line in maps if "omp" in line.rpartition("/")[2]}
 
 
