@@ -71,3 +71,11 @@ def test_too_little_memory_is_listed_as_not_tried(little_memory):
     fault = FAULTS["int32_count"]
     report = ow.check(fault.op, *fault.args, False, huge=True, only=["huge"])
     assert "huge: 2^31 elements: that needs 4 GiB, which is not free" in report.untried
+
+
+@pytest.mark.parametrize("name", ["reads_past_end", "tail_unwritten"])
+def test_stray_memory_is_not_blamed_on_threads(name):
+    fault = FAULTS[name]
+    report = ow.check(fault.op, *fault.args, False, **fault.options, only=["sizes", "threads"])
+    assert [finding.kind for finding in errors(report)] == [fault.kind]
+    assert "stray memory would vary the result" in " ".join(str(report).split())

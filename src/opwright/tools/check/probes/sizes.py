@@ -85,6 +85,9 @@ def probe_threads(session: Session) -> None:
     if session.random or not session.subject.example.tensors[0].is_cpu or session.ambient:
         session.row.untried.append("it is random" if session.random else "it does not run on the CPU's threads")
         return
+    if not session.large and any(map(session.failed, ("unwritten", "out-of-bounds"))):
+        session.row.untried.append("stray memory would vary the result, whatever the threads")
+        return
     large = session.large or [case for case in ladders(session, RUNGS[4:]) if session.accepts(case)]
     longest = {_longest_axis(case): case for case in sorted(large, key=lambda case: case.numel)}
     for case in [*session.bases, *longest.values()]:
