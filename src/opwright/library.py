@@ -162,10 +162,10 @@ class Library:
         def decorate(function: Callable[..., Any]) -> Operator:
             spec = complete(signature.read(self.name, form, function, sys._getframe(1).f_locals))
             sources = self._sources
-            if form.has_findings:
-                shipped = self._bundle.findings(spec, sources) if self._bundle else None
+            if form.is_analysed:
+                shipped = self._bundle.analysis(spec, sources) if self._bundle else None
                 sources = sources if shipped else sources.frozen()
-                spec = spec.form.with_findings(spec, shipped or sources.findings(spec))
+                spec = spec.form.with_analysis(spec, shipped or sources.analysis(spec))
             built = BuiltProgram(dataclasses.replace(sources, debug=debugging()), spec)
             program = self._bundle.program(built) if self._bundle else built
             declared = self._operators[spec.name] = operator.declare(spec, function, built, program)

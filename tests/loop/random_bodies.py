@@ -327,10 +327,10 @@ class Body:
 def force_lanes(choice):
     """A stand-in for schedule.choose, which puts lanes on an item index or on inner loops whatever that costs."""
 
-    def choose(program, adds_commute=True):
-        if choice < len(program.items) and Lanes(schedule.item_loop(program, program.items[choice])).is_possible:
+    def choose(procedure, adds_commute=True):
+        if choice < len(procedure.items) and Lanes(schedule.item_loop(procedure, procedure.items[choice])).is_possible:
             return schedule.Schedule(choice, frozenset())
-        return schedule.Schedule(None, frozenset(loops(program.body, adds_commute)))
+        return schedule.Schedule(None, frozenset(loops(procedure.body, adds_commute)))
 
     def loops(block, adds_commute):
         for statement in block.statements:

@@ -18,6 +18,7 @@ class Builder:
     def __init__(self) -> None:
         self.root = self.block = Block()
         self.size = 0  # statements made so far
+        self.place = ""  # the author's "file:line", which each new statement is given
         self._known: dict[Block, dict[tuple[Any, ...], Value]] = collections.defaultdict(dict)
         self._contents: dict[tuple[Buffer, tuple[Value, ...]], Value] = {}  # of arrays, at this point
 
@@ -29,8 +30,8 @@ class Builder:
         type = type or (BOOL if op in _TESTS else args[-1].type)
         if folded := fold(self.emit, op, type, args):
             return folded
-        if all(arg.is_fixed for arg in args):
-            return ir.fixed(op, type, args, attribute)
+        if all(arg.is_invariant for arg in args):
+            return ir.invariant(op, type, args, attribute)
         is_cheap = type in (INT, BOOL) or op in ("convert", "select", "neg")
         return self._place(Value(op, type, args, attribute), leaves_loops=True, leaves_branches=is_cheap)
 
@@ -48,14 +49,14 @@ class Builder:
             self._contents[buffer, value.args] = value
         return self._contents[buffer, value.args]
 
-    def store(self, buffer: Buffer, index: Sequence[Value], value: Value, adds: bool = False, place: str = "") -> None:
+    def store(self, buffer: Buffer, index: Sequence[Value], value: Value, combine: str = "") -> None:
         key = buffer, tuple(index)
-        if adds and buffer.is_local and key in self._contents:
-            value, adds = self.emit("add", self._contents[key], value), False
+        if combine and buffer.is_local and key in self._contents:
+            value, combine = self.emit(combine, self._contents[key], value), ""
         self._contents = {each: held for each, held in self._contents.items() if each[0] is not buffer}
-        if buffer.is_local and not adds:  # a tensor may round what it is given
+        if buffer.is_local and not combine:  # a tensor may round what it is given
             self._contents[key] = value
-        self.append(ir.Store(buffer, key[1], value, adds, place))
+        self.append(ir.Store(buffer, key[1], value, combine))
 
     def allocate(self, name: str, type: Type, shape: Sequence[Value], role: Role = Role.ARRAY) -> Buffer:
         buffer = Buffer(name, type, tuple(shape), role)
@@ -68,6 +69,7 @@ class Builder:
 
     def append(self, statement: ir.Statement) -> None:
         self.size += 1
+        statement.place = statement.place or self.place
         self.block.statements.append(statement)
 
     @contextlib.contextmanager
@@ -104,7 +106,7 @@ class Builder:
         outer = self.block
         self.block, self._contents = Block(outer, is_loop=True), {}
         index = Value("index", INT, (), count, self.block, name)
-        loop = For(count, index, self.block, Value("result", INT, block=outer, name="iterations"))
+        loop = For(count, index, self.block, Value("result", INT, block=outer, name="iterations"), place=self.place)
         yield loop
         self.block, self._contents = outer, {}
         loop.proceed = None if loop.proceed is TRUE else loop.proceed
@@ -130,7 +132,7 @@ class Builder:
         block = self.block
         while block.parent and block.depth > depth and (leaves_loops if block.is_loop else leaves_branches):
             block = block.parent
-        value.block = block
+        value.block, value.place = block, self.place
         block.statements.append(value)  # the loop or branch that is being built comes after it
         self._known[block][key] = value
         self.size += 1

@@ -1,4 +1,4 @@
-"""Copies a program through a Builder, which simplifies it again. Each pass overrides the steps that it changes."""
+"""Copies a procedure through a Builder, which simplifies it again. Each pass overrides the steps that it changes."""
 
 from __future__ import annotations
 
@@ -6,11 +6,11 @@ import dataclasses
 from collections.abc import Iterable
 
 from opwright.compiler.builder import Builder
-from opwright.compiler.ir import Allocate, Block, Buffer, Check, For, Grow, If, Program, Statement, Store, Value
+from opwright.compiler.ir import Allocate, Block, Buffer, Check, For, Grow, If, Procedure, Statement, Store, Value
 
 
 class Copier:
-    def __init__(self, source: Program) -> None:
+    def __init__(self, source: Procedure) -> None:
         self.source = source
         self.builder = Builder()
         self.items = [self.builder.item(item.name, item.attribute) for item in source.items]
@@ -19,7 +19,7 @@ class Copier:
 
     def __getitem__(self, value: Value) -> Value:
         """The latest copy of a value of the source."""
-        return value if value.is_fixed else self.values[value]
+        return value if value.is_invariant else self.values[value]
 
     def each(self, values: Iterable[Value]) -> tuple[Value, ...]:
         return tuple(self[value] for value in values)
@@ -27,22 +27,23 @@ class Copier:
     def buffer(self, buffer: Buffer) -> Buffer:
         return self.buffers.get(buffer, buffer)
 
-    def run(self) -> Program:
+    def run(self) -> Procedure:
         self.block(self.source.body)
-        return self.program(map(self.buffer, self.source.tensors))
+        return self.procedure(map(self.buffer, self.source.tensors))
 
-    def program(self, tensors: Iterable[Buffer]) -> Program:
-        return Program(self.items, self.builder.root, list(tensors))
+    def procedure(self, tensors: Iterable[Buffer]) -> Procedure:
+        return Procedure(self.items, self.builder.root, list(tensors))
 
     def block(self, block: Block) -> None:
         for statement in block.statements:
             self.statement(statement)
 
     def statement(self, statement: Statement) -> None:
+        self.builder.place = statement.place
         match statement:
             case Value():
                 copy = self.load(statement) if statement.op == "load" else self.operation(statement)
-                if not copy.is_fixed:
+                if not copy.is_invariant:
                     copy.name = copy.name or statement.name
                 self.values[statement] = copy
             case Store():
@@ -66,7 +67,7 @@ class Copier:
 
     def store(self, store: Store) -> None:
         buffer, index = self.buffer(store.buffer), self.each(store.index)
-        self.builder.store(buffer, index, self[store.value], store.adds, store.place)
+        self.builder.store(buffer, index, self[store.value], store.combine)
 
     def allocate(self, buffer: Buffer) -> None:
         self.buffers[buffer] = dataclasses.replace(buffer, shape=self.each(buffer.shape))
@@ -81,6 +82,7 @@ class Copier:
                 first = self.arm(source, source.then)
             with self.builder.branch() as otherwise:
                 second = self.arm(source, source.otherwise)
+            self.builder.place = source.place
             results = self.builder.join(condition, then, otherwise, list(zip(first, second, strict=True)))
         self.after_branch(source, results)
 
@@ -96,7 +98,7 @@ class Copier:
         for each in source.carried:
             self.values[each.value] = self.values[each.result] = self[each.initial]
         with self.builder.loop(source.count and self[source.count], source.index.name) as loop:
-            self.values[source.index] = loop.index
+            self.values[source.index], loop.is_parallel = loop.index, source.is_parallel
             copies = [self.builder.carry(loop, self[each.initial], each.value.name) for each in changed]
             for each, copy in zip(changed, copies, strict=True):
                 self.values[each.value], self.values[each.result], copy.ordered = copy.value, copy.result, each.ordered

@@ -4,18 +4,18 @@ from __future__ import annotations
 
 from opwright.compiler import ir
 from opwright.compiler.copier import Copier
-from opwright.compiler.ir import Allocate, Block, Buffer, Check, For, Grow, If, Program, Role, Statement, Store, Value
+from opwright.compiler.ir import Allocate, Block, Buffer, Check, For, Grow, If, Procedure, Role, Statement, Store, Value
 
 
-def remove(program: Program) -> Program:
-    """Prunes `program` in place, and returns a simplified copy."""
+def remove(procedure: Procedure) -> Procedure:
+    """Prunes `procedure` in place, and returns a simplified copy."""
     for _ in range(2):  # simplifying leaves more that is dead
-        program = Copier(_pruned(program)).run()
-    return _pruned(program)
+        procedure = Copier(_pruned(procedure)).run()
+    return _pruned(procedure)
 
 
-def _pruned(program: Program) -> Program:
-    live = _live(program)
+def _pruned(procedure: Procedure) -> Procedure:
+    live = _live(procedure)
 
     def prune(block: Block) -> None:
         block.statements = [statement for statement in block.statements if statement in live]
@@ -29,14 +29,14 @@ def _pruned(program: Program) -> Program:
             for inner in ir.blocks(statement):
                 prune(inner)
 
-    prune(program.body)
-    program.tensors = [each for each in program.tensors if each.role is not Role.SCRATCH or each in live]
-    return program
+    prune(procedure.body)
+    procedure.tensors = [each for each in procedure.tensors if each.role is not Role.SCRATCH or each in live]
+    return procedure
 
 
-def _live(program: Program) -> set[Statement | Buffer]:
+def _live(procedure: Procedure) -> set[Statement | Buffer]:
     needs: dict[Statement | Buffer, list[Statement | Buffer]] = {}
-    waiting: list[Statement | Buffer] = [*program.with_role(Role.OUTPUT)]
+    waiting: list[Statement | Buffer] = [*procedure.with_role(Role.OUTPUT)]
 
     def link(user: Statement | Buffer, *used: Statement | Buffer | None) -> None:
         needs.setdefault(user, []).extend(each for each in used if each)
@@ -66,7 +66,7 @@ def _live(program: Program) -> set[Statement | Buffer]:
             for inner in ir.blocks(statement):
                 visit(inner, statement)
 
-    visit(program.body, None)
+    visit(procedure.body, None)
     live = set(waiting)
     while waiting:
         fresh = set(needs.get(waiting.pop(), ())) - live

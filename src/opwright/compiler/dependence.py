@@ -47,7 +47,7 @@ def dependents(
 def separating_axis(sites: Sequence[Site], index: Value, is_item: bool = False) -> int | None:
     """An axis on which all these accesses agree, and which differs for each value of `index`."""
     for axis, value in enumerate(sites[0].index):
-        if all(site.index[axis] is value for site in sites) and ranges.stride(value, index, others_fixed=is_item):
+        if all(site.index[axis] is value for site in sites) and ranges.stride(value, index, others_invariant=is_item):
             return axis
     return None
 
@@ -76,7 +76,7 @@ def _are_disjoint(a: Site, b: Site) -> bool:
     """Whether some axis has a fixed point that one stays below and the other does not, as j and j + half have."""
 
     def is_below(low: Value, high: Value) -> bool:
-        point = {value: factor for value, factor in ranges.linear(high).items() if value.is_fixed}
+        point = {value: factor for value, factor in ranges.linear(high).items() if value.is_invariant}
         above = ranges.combine(ranges.linear(high), point, 1, -1)
         below = ranges.combine(point, ranges.combine(ranges.linear(low), {ir.ONE: 1}), 1, -1)
         return ranges.proves(above) and ranges.proves(below)

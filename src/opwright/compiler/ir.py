@@ -31,9 +31,10 @@ class Value:
     attribute: Any = None  # a constant's number, an argument's key, a load's buffer, an index's count
     block: Block | None = None
     name: str = ""  # for readable code only
+    place: str = ""  # the author's "file:line"; statements of every kind have one
 
     @property
-    def is_fixed(self) -> bool:
+    def is_invariant(self) -> bool:
         return self.block is None
 
     @property
@@ -93,13 +94,18 @@ class Store:
     buffer: Buffer
     index: tuple[Value, ...]
     value: Value
-    adds: bool = False  # += in place of =
-    place: str = ""  # where the author wrote it
+    combine: str = ""  # "add", "max", "min", "fmax" or "fmin" combines the value with the element; "" replaces it
+    place: str = ""
+
+    @property
+    def adds(self) -> bool:
+        return self.combine == "add"
 
 
 @dataclass(eq=False, repr=False)
 class Allocate:
     buffer: Buffer
+    place: str = ""
 
 
 @dataclass(eq=False, repr=False)
@@ -108,12 +114,14 @@ class Grow:
 
     buffer: Buffer
     size: Value
+    place: str = ""
 
 
 @dataclass(eq=False, repr=False)
 class Check:
     condition: Value
     message: tuple[str | Value, ...]
+    place: str = ""
 
 
 @dataclass(eq=False, repr=False)
@@ -122,6 +130,7 @@ class If:
     then: Block
     otherwise: Block
     results: list[Value]
+    place: str = ""
 
 
 @dataclass(eq=False, repr=False)
@@ -145,6 +154,8 @@ class For:
     iterations: Value  # how many ran
     carried: list[Carried] = field(default_factory=list)
     proceed: Value | None = None
+    is_parallel: bool = False  # the author promises that its iterations are items
+    place: str = ""
 
     @property
     def is_counted(self) -> bool:
@@ -155,7 +166,7 @@ Statement = Value | Store | Allocate | Grow | Check | If | For
 
 
 @dataclass(eq=False, repr=False)
-class Program:
+class Procedure:
     """`body` runs once for each combination of the indices in `items`."""
 
     items: list[Value]
@@ -166,17 +177,17 @@ class Program:
         return [tensor for tensor in self.tensors if tensor.role is role]
 
 
-_fixed: dict[tuple[Any, ...], Value] = {}
+_invariants: dict[tuple[Any, ...], Value] = {}
 
 
-def fixed(op: str, type: Type, args: tuple[Value, ...] = (), attribute: Any = None) -> Value:
+def invariant(op: str, type: Type, args: tuple[Value, ...] = (), attribute: Any = None) -> Value:
     """Equal fixed values are one object, so `is` compares them."""
-    return _fixed.setdefault((op, type, args, repr(attribute)), Value(op, type, args, attribute))
+    return _invariants.setdefault((op, type, args, repr(attribute)), Value(op, type, args, attribute))
 
 
 def constant(number: Any, type: Type = INT) -> Value:
     convert = {INT: int, BOOL: bool}.get(type, float)
-    return fixed("constant", type, (), convert(number))
+    return invariant("constant", type, (), convert(number))
 
 
 def argument(type: Type, *key: str | int) -> Value:
@@ -185,7 +196,7 @@ def argument(type: Type, *key: str | int) -> Value:
     ("size", dimension), ("scalar", parameter), ("item", tuple parameter, position), ("is", parameter, string),
     ("given", optional tensor), ("needed", result of a derivative).
     """
-    return fixed("argument", type, (), key)
+    return invariant("argument", type, (), key)
 
 
 ZERO, ONE, TRUE, FALSE = constant(0), constant(1), constant(True, BOOL), constant(False, BOOL)

@@ -7,36 +7,36 @@ from collections.abc import Sequence
 from opwright.compiler import dead_code, reductions, results
 from opwright.compiler.derivatives import forward, reverse, saves
 from opwright.compiler.frontend import reader
-from opwright.compiler.ir import Program, Role
+from opwright.compiler.ir import Procedure, Role
 from opwright.compiler.optimise import accumulation, bounds, branches, unrolling
 
 
-def read(declaration: reader.Declaration) -> Program:
+def read(declaration: reader.Declaration) -> Procedure:
     """Raises DeclarationError for a body that is not in the language, or that breaks the rule for results."""
-    program = results.enforce(dead_code.remove(reader.read(declaration)))
-    return _simplify(unrolling.unroll(program))
+    procedure = results.enforce(dead_code.remove(reader.read(declaration)))
+    return _simplify(unrolling.unroll(procedure))
 
 
-def derive(program: Program, path: Sequence[str], saved: list[int], on_cpu: bool) -> Program:
+def derive(procedure: Procedure, path: Sequence[str], saved: list[int], on_cpu: bool) -> Procedure:
     """`path` is any number of "jvp" and then at most one "vjp". `saved` is from `saves.choose`."""
     if not path:
-        return _simplify(saves.write(program, saves.tensors(program, saved, Role.OUTPUT)))
+        return _simplify(saves.write(procedure, saves.tensors(procedure, saved, Role.OUTPUT)))
     for order, step in enumerate(path, 1):
         if step == "jvp":
-            program = _simplify(forward.jvp(program, order))
+            procedure = _simplify(forward.jvp(procedure, order))
         else:
-            given = saves.tensors(program, saved if order == 1 else [], Role.INPUT)
-            program = _simplify(reverse.vjp(program, given, for_simd=on_cpu))
-    return program
+            given = saves.tensors(procedure, saved if order == 1 else [], Role.INPUT)
+            procedure = _simplify(reverse.vjp(procedure, given, for_simd=on_cpu))
+    return procedure
 
 
-def lower(program: Program, options: accumulation.Options) -> Program:
-    """The program as it is printed. Its checks are explicit, so it can no longer be differentiated."""
-    program = accumulation.localise(bounds.insert_checks(program), options)
-    program = _simplify(branches.flatten(program))
-    branches.sink(program)
-    return program
+def lower(procedure: Procedure, options: accumulation.Options) -> Procedure:
+    """The procedure as it is printed. Its checks are explicit, so it can no longer be differentiated."""
+    procedure = accumulation.localise(bounds.insert_checks(procedure), options)
+    procedure = _simplify(branches.flatten(procedure))
+    branches.sink(procedure)
+    return procedure
 
 
-def _simplify(program: Program) -> Program:
-    return dead_code.remove(reductions.isolate(dead_code.remove(program)))
+def _simplify(procedure: Procedure) -> Procedure:
+    return dead_code.remove(reductions.isolate(dead_code.remove(procedure)))

@@ -111,7 +111,7 @@ def is_within(index: Value, size: Value, facts: Sequence[Linear] = ()) -> bool:
     return proves(linear(index), facts) and proves(difference(size, index, -1), facts)
 
 
-def stride(value: Value, index: Value, others_fixed: bool = False, depth: int = 0) -> int | None:
+def stride(value: Value, index: Value, others_invariant: bool = False, depth: int = 0) -> int | None:
     """How much the value grows from one iteration of a loop to the next, if that is a constant.
 
     The other terms must be defined outside the loop. For an item's index, ask for them to be fixed.
@@ -119,11 +119,11 @@ def stride(value: Value, index: Value, others_fixed: bool = False, depth: int = 
     assert index.block
     if value is index:
         return 1
-    if value.is_fixed or not (others_fixed or index.block.contains(value)):
+    if value.is_invariant or not (others_invariant or index.block.contains(value)):
         return 0
     if value.op not in ("add", "sub", "neg", "mul") or depth > 8:
         return None
-    return stride_of(value, [stride(arg, index, others_fixed, depth + 1) for arg in value.args])
+    return stride_of(value, [stride(arg, index, others_invariant, depth + 1) for arg in value.args])
 
 
 def stride_of(value: Value, strides: Sequence[int | None]) -> int | None:

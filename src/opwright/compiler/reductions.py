@@ -8,7 +8,7 @@ from __future__ import annotations
 from opwright.compiler import ir
 from opwright.compiler.copier import Copier
 from opwright.compiler.folding import identity
-from opwright.compiler.ir import Block, Carried, For, If, Program, Value
+from opwright.compiler.ir import Block, Carried, For, If, Procedure, Value
 
 EXTREMES = ("max", "min", "fmax", "fmin", "above", "below")
 _OPERATIONS = ("add", "and", "or", *EXTREMES)
@@ -29,8 +29,8 @@ def term(carried: Carried) -> Value:
     return carried.next.args[carried.next.args[0] is carried.value]
 
 
-def isolate(program: Program) -> Program:
-    return _Isolate(program).run()
+def isolate(procedure: Procedure) -> Procedure:
+    return _Isolate(procedure).run()
 
 
 class _Isolate(Copier):

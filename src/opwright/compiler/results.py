@@ -6,17 +6,17 @@ import dataclasses
 
 from opwright.compiler import dependence, ir, ranges
 from opwright.compiler.copier import Copier
-from opwright.compiler.ir import ONE, Buffer, Program, Role, Site, Store, Value
+from opwright.compiler.ir import ONE, Buffer, Procedure, Role, Site, Store, Value
 from opwright.errors import DeclarationError
 
 
-def enforce(program: Program) -> Program:
+def enforce(procedure: Procedure) -> Procedure:
     """Refuses what provably breaks the rule. Afterwards each result has only `+=`, or only loads and `=`."""
-    return _Enforce(program).run()
+    return _Enforce(procedure).run()
 
 
 class _Enforce(Copier):
-    def __init__(self, source: Program) -> None:
+    def __init__(self, source: Procedure) -> None:
         super().__init__(source)
         self._owners: dict[Buffer, list[tuple[int, Value]]] = {}  # of an assigned result: axes, and the item on each
         for buffer, sites in ir.sites(source.body).items():
@@ -72,18 +72,18 @@ class _Enforce(Copier):
             return super().store(store)
         buffer, index = self.buffer(store.buffer), self.each(store.index)
         total = self.builder.emit("add", self.builder.load(buffer, index), self[store.value])
-        return self.builder.store(buffer, index, total, place=store.place)
+        return self.builder.store(buffer, index, total)
 
 
-def _is_certain(site: Site, program: Program, varying: set[Value | Buffer]) -> bool:
+def _is_certain(site: Site, procedure: Procedure, varying: set[Value | Buffer]) -> bool:
     """Whether all items do the same here, as far as control flow goes."""
     merged = {
         value
-        for statement in ir.walk(*program.body.statements)
+        for statement in ir.walk(*procedure.body.statements)
         if isinstance(statement, ir.For | ir.If)
         for value in (*ir.defined(statement), *(each.value for each in getattr(statement, "carried", ())))
     }
-    unknown = varying | dependence.dependents(program.body, merged)
+    unknown = varying | dependence.dependents(procedure.body, merged)
     controls = [(each.count, each.proceed) if isinstance(each, ir.For) else (each.condition,) for each in site.around]
     is_plain = all(value is None or value not in unknown for control in controls for value in control)
     return is_plain and not (unknown - varying).intersection(site.index) and not _reads_arrays(site.index)
@@ -103,5 +103,5 @@ def _is_neighbour(site: Site, other: Site, item: Value) -> bool:
     moved = [(value, offset) for value, offset in offsets if offset]
     if len(moved) != 1 or moved[0][1] not in ({ONE: 1}, {ONE: -1}):
         return False
-    strides = [ranges.stride(value, item, others_fixed=True) for value in site.index]
-    return ranges.stride(moved[0][0], item, others_fixed=True) in (1, -1) and sum(map(bool, strides)) == 1
+    strides = [ranges.stride(value, item, others_invariant=True) for value in site.index]
+    return ranges.stride(moved[0][0], item, others_invariant=True) in (1, -1) and sum(map(bool, strides)) == 1

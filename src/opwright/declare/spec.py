@@ -146,7 +146,7 @@ class Form:
     name: ClassVar[str]
     compiled: ClassVar[bool] = True  # has C++ that opwright builds
     derives: ClassVar[bool] = False  # its derivatives are generated from its body
-    has_findings: ClassVar[bool] = False  # its body is read when it is declared; see `findings`
+    is_analysed: ClassVar[bool] = False  # its body is read when it is declared; see `analysis`
     has_shapes: ClassVar[bool] = False  # declares shapes and dtypes; otherwise tensors broadcast and promote
 
     saves: tuple[Parameter, ...] = ()
@@ -178,11 +178,11 @@ class Form:
         """What decides the compiled code, as JSON. Wheels store a digest of it, so a key never changes meaning."""
         return {}
 
-    def findings(self) -> dict[str, Any]:
+    def analysis(self) -> dict[str, Any]:
         """What reading the body added to the spec, as JSON. A wheel stores it, since its code was built on it."""
         return {}
 
-    def with_findings(self, spec: Spec, findings: Mapping[str, Any]) -> Spec:
+    def with_analysis(self, spec: Spec, analysis: Mapping[str, Any]) -> Spec:
         return spec
 
     def traced_facts(self) -> Any:

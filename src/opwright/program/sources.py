@@ -99,16 +99,16 @@ class Sources:
         c_units = [Unit(path.name, (path,), "c") for path in self.files if suffix(path) == ".c"]
         return dataclasses.replace(recipe, units=(first, *others, *c_units))
 
-    def findings(self, spec: Spec) -> dict[str, Any]:
-        """Reads the body; see `Form.findings`. Raises DeclarationError, with the line, for a mistake in it."""
-        return generator(spec).findings(spec, find_position, self._helpers_for(spec))
+    def analysis(self, spec: Spec) -> dict[str, Any]:
+        """Reads the body; see `Form.analysis`. Raises DeclarationError, with the line, for a mistake in it."""
+        return generator(spec).analysis(spec, find_position, self._helpers_for(spec))
 
     def frozen(self) -> Sources:
         """With the helpers of a loop body read now, so that each derivative is made from the same text."""
         return dataclasses.replace(self, gathered=self.gathered or gather(self._files("c++"), self.code, self.options))
 
     def _helpers_for(self, spec: Spec) -> Callable[[], Sequence[Text]]:
-        return (lambda: self.frozen().gathered) if spec.form.has_findings else self.helpers
+        return (lambda: self.frozen().gathered) if spec.form.is_analysed else self.helpers
 
     def helpers(self) -> list[Text]:
         """The C++ that a body may call."""

@@ -15,10 +15,10 @@ from opwright.declare.spec import Spec, Target, Text
 class Generator(Protocol):
     def generate(self, request: Request) -> Generated: ...
 
-    def findings(
+    def analysis(
         self, spec: Spec, place: Callable[[Text], Text], helpers: Callable[[], Sequence[Text]]
     ) -> dict[str, Any]:
-        """Only of a form that `has_findings`. The arguments are as in Request."""
+        """Only of a form that `is_analysed`. The arguments are as in Request."""
 
     def built_together(self, spec: Spec, dtype: torch.dtype, target: Target) -> Sequence[torch.dtype]:
         """The dtypes that share the code of `dtype`."""

@@ -17,12 +17,12 @@ from opwright.codegen.loop.printer import Printer
 from opwright.codegen.request import Generated, Request
 from opwright.codegen.text import array, cpp_type, dtype_constant, quote
 from opwright.compiler import ir, pipeline
-from opwright.compiler.ir import Program, Role
+from opwright.compiler.ir import Procedure, Role
 from opwright.compiler.optimise import accumulation, schedule
 from opwright.declare.forms.loop import Loop
 from opwright.declare.spec import Spec, Target
 
-findings = reading.findings
+analysis = reading.analysis
 
 _CODE = """\
 // {title}
@@ -48,15 +48,15 @@ def generate(request: Request) -> Generated:
     assert isinstance(origin.form, Loop)
     body, helpers = request.place(origin.form.body), request.helpers()
     dtypes: Sequence[torch.dtype | None] = request.dtypes or (None,)
-    variants: dict[tuple[bool, frozenset[str]], list[torch.dtype | None]] = {}  # the dtypes that share one program
+    variants: dict[tuple[bool, frozenset[str]], list[torch.dtype | None]] = {}  # the dtypes that share one procedure
     for dtype in dtypes:
         variants.setdefault((dtype is None or dtype.is_floating_point, _narrow(origin, dtype)), []).append(dtype)
     parts, entries = [], []
     for number, ((is_float, narrow), own) in enumerate(variants.items()):
-        program = reading.read(origin, body, helpers, is_float)
+        procedure = reading.read(origin, body, helpers, is_float)
         for spec in request.specs:
             name = "_".join(spec.path or ("forward",)) + str(number or "")
-            derived = pipeline.derive(program, spec.path, list(origin.form.saved), on_cpu)
+            derived = pipeline.derive(procedure, spec.path, list(origin.form.saved), on_cpu)
             parts.append(_code(spec, name, derived, accumulation.Options(narrow, prefers_rows=on_cpu), on_cpu))
             entries += [_entry(spec, name, dtype, request.target) for dtype in own]
     head = f"#include <opwright/loop/{'cpu' if on_cpu else 'cuda'}.h>\n"
@@ -86,29 +86,29 @@ def _entry(spec: Spec, name: str, dtype: torch.dtype | None, target: Target) -> 
     return f'{{"{key}", &{table}, Target::{target}, {dtype_constant(dtype)}, {"nullptr, " * 4}{nest}}}'
 
 
-def _code(spec: Spec, name: str, derived: Program, options: accumulation.Options, on_cpu: bool) -> str:
+def _code(spec: Spec, name: str, derived: Procedure, options: accumulation.Options, on_cpu: bool) -> str:
     assert isinstance(spec.form, Loop)
-    program = pipeline.lower(derived, options)
-    printer = CpuPrinter(spec, program) if on_cpu else CudaPrinter(spec, program, name)
-    if isinstance(printer, CpuPrinter) and any(tensor.needed for tensor in program.tensors):
+    procedure = pipeline.lower(derived, options)
+    printer = CpuPrinter(spec, procedure) if on_cpu else CudaPrinter(spec, procedure, name)
+    if isinstance(printer, CpuPrinter) and any(tensor.needed for tensor in procedure.tensors):
         usual = CpuPrinter(spec, pipeline.lower(derived, options._replace(all_needed=True)))
-        bits = sum(1 << i for i, each in enumerate(spec.results) if any(t.name == each.name for t in program.tensors))
+        bits = sum(1 << i for i, each in enumerate(spec.results) if any(t.name == each.name for t in procedure.tensors))
         choice = _CHOICE.format(needs=len(spec.parameters) - 1, bits=bin(bits))
         functions = f"{usual.function('run_for_all')}\n\n{printer.function('run_for_some')}\n\n{choice}"
         printer = usual
     else:
         functions = printer.function()
-    functions += f"\n\n{_cost(spec, program, printer.workspace)}"
+    functions += f"\n\n{_cost(spec, procedure, printer.workspace)}"
     tables: list[str] = []
 
     def table(type: str, label: str, items: list[str]) -> str:
         tables.extend([array(f"{type} {name}_{label}", items)] if items else [])
         return f"{name}_{label}" if items else "{}"
 
-    origin, uses = spec.origin or spec, accumulation.uses(program)
+    origin, uses = spec.origin or spec, accumulation.uses(procedure)
     positions = {each.name: i for i, each in enumerate((*spec.parameters, *spec.outputs))}
     buffers = []
-    for i, tensor in enumerate(program.tensors):
+    for i, tensor in enumerate(procedure.tensors):
         shape, use = "nullptr", uses.get(tensor, accumulation.Use((), False))
         if tensor.role is Role.SCRATCH:
             like = next(each for each in origin.results if each.name == tensor.like)
@@ -116,7 +116,7 @@ def _code(spec: Spec, name: str, derived: Program, options: accumulation.Options
             described = f"{{{quote(like.name)}, Kind::tensor, required, -1, {dtype_constant(like.dtype)}, {axes}}}"
             shape = table("Parameter", f"scratch{i}", [described])
         is_seed = tensor.role is Role.INPUT and tensor.name != tensor.like
-        optional = next((each for each in program.tensors if each.given and each.given is tensor.given), None)
+        optional = next((each for each in procedure.tensors if each.given and each.given is tensor.given), None)
         source = optional if is_seed else tensor.copy_of
         flags = {"zeroed": use.starts_at_zero or is_seed, "wide": tensor.wide}
         fields = (
@@ -124,7 +124,7 @@ def _code(spec: Spec, name: str, derived: Program, options: accumulation.Options
             shape,
             " | ".join(f"Buffer::{flag}" for flag, is_set in flags.items() if is_set) or 0,
             bin(sum(1 << item for item, owns in enumerate(use.owners) if not owns)),
-            program.tensors.index(source) if source else -1,
+            procedure.tensors.index(source) if source else -1,
         )
         buffers.append(f"{{{', '.join(map(str, fields))}}}")
     counts = table("Axis", "counts", [signature.axis(spec, axis) for _, axis in spec.form.over])
@@ -144,11 +144,11 @@ def _code(spec: Spec, name: str, derived: Program, options: accumulation.Options
     )
 
 
-def _cost(spec: Spec, program: Program, workspace: Sequence[ir.Buffer]) -> str:
+def _cost(spec: Spec, procedure: Procedure, workspace: Sequence[ir.Buffer]) -> str:
     printer = Printer(spec)
     terms = [
         " * ".join((f"{cost:.1f}", *(f"loop::max({printer[n]}, 0)" for n in counts)))
-        for cost, counts in schedule.work(program.body)
+        for cost, counts in schedule.work(procedure.body)
     ]
     sizes = " + ".join(f"loop::bytes<{TYPES[each.type]}>({printer.size(each)})" for each in workspace) or "0"
     lines = "\n".join((*printer.prologue, f"  return {{{' + '.join(terms)}, {sizes}}};"))

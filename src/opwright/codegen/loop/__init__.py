@@ -1,1 +1,1 @@
-"""Prints the programs of `compiler` as C++ and CUDA."""
+"""Prints the procedures of `compiler` as C++ and CUDA."""

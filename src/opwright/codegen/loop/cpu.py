@@ -1,4 +1,4 @@
-"""Prints a program for the CPU. A loop that runs in SIMD lanes advances by strips.
+"""Prints a procedure for the CPU. A loop that runs in SIMD lanes advances by strips.
 
 Within a strip, what is the same for all lanes is scalar code, and the rest is short loops over the lanes that the C++
 compiler vectorises. A value that crosses from one such loop to the next is held in an array on the stack.
@@ -16,7 +16,7 @@ from opwright.codegen.loop.runs import Copy, Kind, Run
 from opwright.codegen.text import quote
 from opwright.compiler import ir, reductions
 from opwright.compiler.folding import identity
-from opwright.compiler.ir import Block, Buffer, Check, For, If, Program, Role, Store, Value
+from opwright.compiler.ir import Block, Buffer, Check, For, If, Procedure, Role, Store, Value
 from opwright.compiler.optimise import schedule
 from opwright.compiler.optimise.lanes import Lanes
 from opwright.declare.spec import Spec
@@ -27,24 +27,24 @@ _WIDE, _NARROW = 256, 16  # lanes in a strip
 class CpuPrinter(Printer):
     """`lane` is None outside a strip and in code that runs once for it."""
 
-    def __init__(self, spec: Spec, program: Program) -> None:
+    def __init__(self, spec: Spec, procedure: Procedure) -> None:
         super().__init__(spec)
-        self.program, self.schedule = program, schedule.choose(program)
+        self.procedure, self.schedule = procedure, schedule.choose(procedure)
         self.lanes: Lanes | None = None
         self.lane: str | None = None
         self._width, self._span = 1, ("", "")  # of the strip, and its lanes that are running
-        self._prefetched = schedule.rereads(program, self.schedule)
+        self._prefetched = schedule.rereads(procedure, self.schedule)
         self._in_arrays: set[Value] = set()
         self._is_serial = False  # inside a loop over lanes
 
     def function(self, name: str = "run") -> str:
-        items, item = self.program.items, self.schedule.item
-        lanes = None if item is None else Lanes(schedule.item_loop(self.program, items[item]))
+        items, item = self.procedure.items, self.schedule.item
+        lanes = None if item is None else Lanes(schedule.item_loop(self.procedure, items[item]))
         if lanes and item is not None:
-            self.lane_item, self.item_lanes = item, max(_NARROW, _strip_width(lanes, self.program))
+            self.lane_item, self.item_lanes = item, max(_NARROW, _strip_width(lanes, self.procedure))
         with self.braces("for (int64_t number = first; number < end; ++number)"), contextlib.ExitStack() as loops:
             self.line(f"const loop::Task<{len(items)}> task(work, number, {self.lane_item});")
-            for i, tensor in enumerate(self.program.tensors):
+            for i, tensor in enumerate(self.procedure.tensors):
                 share = "" if tensor.role is Role.INPUT else f", task.share(work.views[{i}])"
                 type = f"loop::Tensor<{self.storage(tensor)}, {len(tensor.shape)}>"
                 self.line(f"const {type} {self.name(tensor)}(work.views[{i}]{share});")
@@ -53,9 +53,9 @@ class CpuPrinter(Printer):
                     self.braces(f"for (int64_t {index} = task.begin[{i}]; {index} < task.end[{i}]; ++{index})")
                 )
             if lanes:
-                self._strips(lanes, _strip_width(lanes, self.program), f"task.begin[{item}]", f"task.end[{item}]")
+                self._strips(lanes, _strip_width(lanes, self.procedure), f"task.begin[{item}]", f"task.end[{item}]")
             else:
-                self.block(self.program.body)
+                self.block(self.procedure.body)
         body = "\n".join((*self.prologue, *self.lines))
         return f"static void {name}(const abi::Work& work, int64_t first, int64_t end) {{\n{body}\n}}"
 
@@ -105,7 +105,7 @@ class CpuPrinter(Printer):
             return super().loop(loop)
         assert loop.count
         lanes = Lanes(loop)
-        width = self._width = _strip_width(lanes, self.program)
+        width = self._width = _strip_width(lanes, self.procedure)
         steps = [(each, str(reductions.operation(loop, each))) for each in loop.carried]
         for each, op in steps:  # each lane reduces its own terms
             self._declare_array(each.value)
@@ -124,7 +124,7 @@ class CpuPrinter(Printer):
         with self.braces(f"for (int64_t {index} = {begin}; {index} < {end}; {index} += {width})"):
             self.line(f"const int64_t {count} = loop::min({width}, {end} - {index});")
             for tensor, row in self._prefetched.get(loop, ()):
-                following = (f"{self[each]} + 1" if each is self.program.items[-1] else self[each] for each in row)
+                following = (f"{self[each]} + 1" if each is self.procedure.items[-1] else self[each] for each in row)
                 self.line(f"loop::prefetch(&{self.names[tensor]}({', '.join(following)}), {count});")
             self.lanes, self._width, self._span = lanes, width, ("0", count)
             self.finish(loop.body, [(each.value, each.next) for each in loop.carried])
@@ -227,10 +227,10 @@ class CpuPrinter(Printer):
         return None
 
 
-def _strip_width(lanes: Lanes, program: Program) -> int:
+def _strip_width(lanes: Lanes, procedure: Procedure) -> int:
     """Wide strips spread the scalar work. But each lane has its own arrays."""
     count = lanes.loop.count
     large = [array for array in lanes.arrays if not constant_size(array)]
     has_tables = any(array.role is Role.ARRAY or len(array.shape) > 1 for array in large)
-    width = _NARROW if has_tables or lanes.walks_rows(program.items) else _WIDE
+    width = _NARROW if has_tables or lanes.walks_rows(procedure.items) else _WIDE
     return min(width, 1 << max(1, count.number - 1).bit_length()) if count and count.number else width

@@ -1,4 +1,4 @@
-"""Prints a program for CUDA.
+"""Prints a procedure for CUDA.
 
 Where the schedule has inner loops in lanes, a team of threads takes each item and splits those loops. All its threads
 run the rest of the body alike, and the first does the writing. Otherwise each item has one thread.
@@ -13,7 +13,7 @@ from opwright.codegen.loop.operations import TYPES
 from opwright.codegen.loop.printer import Printer, constant_size
 from opwright.compiler import ir, reductions
 from opwright.compiler.folding import identity
-from opwright.compiler.ir import ZERO, Buffer, For, Program, Role, Store, Value
+from opwright.compiler.ir import ZERO, Buffer, For, Procedure, Role, Store, Value
 from opwright.compiler.optimise import accumulation, schedule
 from opwright.declare.spec import Spec
 
@@ -45,22 +45,22 @@ static void run(const abi::Work& work, int64_t, int64_t) {{
 
 
 class CudaPrinter(Printer):
-    def __init__(self, spec: Spec, program: Program, name: str) -> None:
+    def __init__(self, spec: Spec, procedure: Procedure, name: str) -> None:
         super().__init__(spec)
-        self.program, self.title = program, name
-        self.schedule = schedule.choose(program, adds_commute=False)
-        self.lane_item = len(program.items) - 1 if self.schedule.item is None else self.schedule.item
+        self.procedure, self.title = procedure, name
+        self.schedule = schedule.choose(procedure, adds_commute=False)
+        self.lane_item = len(procedure.items) - 1 if self.schedule.item is None else self.schedule.item
         self.has_team = bool(self.schedule.loops)
         self.traits = {"has_teams"} if self.has_team else set()
-        self._shared = {each for each, use in accumulation.uses(program).items() if not all(use.owners)}
+        self._shared = {each for each, use in accumulation.uses(procedure).items() if not all(use.owners)}
         self._fields: list[
             tuple[str, str]
         ] = []  # of the kernel's argument: each declaration, and its value on the host
         self._is_split = False  # inside a loop that the team splits
 
     def function(self) -> str:
-        items, sums = len(self.program.items), ""
-        for i, tensor in enumerate(self.program.tensors):
+        items, sums = len(self.procedure.items), ""
+        for i, tensor in enumerate(self.procedure.tensors):
             type, name = f"{self.storage(tensor)}, {len(tensor.shape)}", self.name(tensor)
             type = f"loop::Sums<{type}, {items}>" if tensor in self._shared else f"loop::Tensor<{type}>"
             self._fields.append((f"{type} {name}", f"{type}(work.views[{i}])"))
@@ -69,10 +69,10 @@ class CudaPrinter(Printer):
             )
             sums += f"\n  loop::sum_shares<{self.storage(tensor)}>(work.views[{i}]);" if tensor in self._shared else ""
         with contextlib.ExitStack() as loops:
-            for i, index in enumerate(map(self.name, self.program.items)):
+            for i, index in enumerate(map(self.name, self.procedure.items)):
                 steps = f"{index} < call.plan.counts[{i}]; {index} += call.plan.chunks[{i}]"
                 loops.enter_context(self.braces(f"for (int64_t {index} = task.chunk[{i}]; {steps})"))
-            self.block(self.program.body)
+            self.block(self.procedure.body)
         self.preamble = _KERNEL.format(
             name=self.title,
             items=items,
@@ -93,7 +93,9 @@ class CudaPrinter(Printer):
         name, type, size = self.name(array), TYPES[array.type], self.size(array)
         if not self.has_team and 0 < (known := constant_size(array) or 0) <= _MAX_LOCAL_ELEMENTS:
             self.line(f"{type} {name}[{known}];")
-        elif all(each.is_fixed for each in array.shape) and not (array.role is Role.TAPE and array.shape == (ZERO,)):
+        elif all(each.is_invariant for each in array.shape) and not (
+            array.role is Role.TAPE and array.shape == (ZERO,)
+        ):
             self.workspace.append(array)
             self.prologue.append(f"  const auto {name} = loop::take<{type}>(workspace, {size}, call.plan, task);")
         else:

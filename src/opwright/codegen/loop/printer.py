@@ -1,4 +1,4 @@
-"""Prints a program as plain, serial C++. The printers for SIMD and for CUDA build on this one."""
+"""Prints a procedure as plain, serial C++. The printers for SIMD and for CUDA build on this one."""
 
 from __future__ import annotations
 
@@ -57,7 +57,7 @@ class Printer:
     def __getitem__(self, value: Value) -> str:
         if value.op == "constant":
             return operations.literal(value)
-        if value.is_fixed and value not in self.names:
+        if value.is_invariant and value not in self.names:
             is_argument = value.op == "argument"
             text = self.argument(value) if is_argument else self.expression(value)
             self.names[value] = self.fresh(f"{value.attribute[1]}" if is_argument else "")

@@ -13,7 +13,7 @@ from opwright.compiler.derivatives import saves
 from opwright.compiler.frontend.reader import Declaration, Name
 from opwright.compiler.frontend.scopes import Choice, Seed
 from opwright.compiler.frontend.syntax import Source
-from opwright.compiler.ir import BOOL, INT, REAL, Buffer, Program, Role, Value
+from opwright.compiler.ir import BOOL, INT, REAL, Buffer, Procedure, Role, Value
 from opwright.declare import expressions, shapes
 from opwright.declare.forms import shaped
 from opwright.declare.forms.loop import Loop
@@ -24,7 +24,7 @@ _OPERATIONS = {"+": "add", "-": "sub", "*": "mul", "//": "floor_div", "%": "floo
 _SCALARS = {"float": REAL, "int": INT, "bool": BOOL}
 
 
-def read(spec: Spec, body: Text, helpers: Sequence[Text], t_is_float: bool = True) -> Program:
+def read(spec: Spec, body: Text, helpers: Sequence[Text], t_is_float: bool = True) -> Procedure:
     assert isinstance(spec.form, Loop)
     names: dict[str, Name] = {name: _symbol(name) for name in spec.symbols if not shapes.is_anonymous(name)}
     for each in spec.parameters:
@@ -40,18 +40,18 @@ def read(spec: Spec, body: Text, helpers: Sequence[Text], t_is_float: bool = Tru
         raise DeclarationError(f"{spec.qualified_name}: {error}") from None
 
 
-def findings(spec: Spec, place: Callable[[Text], Text], read_helpers: Callable[[], Sequence[Text]]) -> dict[str, Any]:
+def analysis(spec: Spec, place: Callable[[Text], Text], read_helpers: Callable[[], Sequence[Text]]) -> dict[str, Any]:
     """What the body decides about the operator's spec. This also finds the body's mistakes."""
     assert isinstance(spec.form, Loop)
     *files, code = read_helpers()
     body, helpers = place(spec.form.body), [*files, place(code)]
     kinds = {dtype.is_floating_point for dtype in spec.form.dtypes} if spec.generic else {True}
-    programs = [read(spec, body, helpers, t_is_float) for t_is_float in kinds]
+    procedures = [read(spec, body, helpers, t_is_float) for t_is_float in kinds]
     has_one_precision = kinds == {True} and bool(spec.generic) and not has_double(spec)
     room = shaped.MAX_ARGUMENTS - 1 - len(spec.parameters) - len(spec.results) - len(spec.differentiable)
     can_save = has_one_precision and spec.has_float_result and room > 0 and _counts_are_sizes(spec)
-    saved = saves.choose(programs[0])[:room] if can_save else []
-    return {"saved": saved, "batched": all(_is_batched(spec, program, saved) for program in programs)}
+    saved = saves.choose(procedures[0])[:room] if can_save else []
+    return {"saved": saved, "batched": all(_is_batched(spec, procedure, saved) for procedure in procedures)}
 
 
 def has_double(spec: Spec) -> bool:
@@ -64,14 +64,14 @@ def _counts_are_sizes(spec: Spec) -> bool:
     return all(axis.group or isinstance(axis.size, expressions.Name) for _, axis in spec.form.over)
 
 
-def _is_batched(spec: Spec, program: Program, saved: list[int]) -> bool:
+def _is_batched(spec: Spec, procedure: Procedure, saved: list[int]) -> bool:
     assert isinstance(spec.form, Loop)
     try:
-        group = shaped.batch_group(spec.form.with_findings(spec, {"saved": saved, "batched": False}))
+        group = shaped.batch_group(spec.form.with_analysis(spec, {"saved": saved, "batched": False}))
     except ValueError:
         return False
     grouped = {each.name for each in (*spec.parameters, *spec.results) if each.leading_group == group}
-    return batching.is_independent(program, _symbol(str(group)), grouped)
+    return batching.is_independent(procedure, _symbol(str(group)), grouped)
 
 
 def _parameter(parameter: Parameter, t_is_float: bool) -> Name:

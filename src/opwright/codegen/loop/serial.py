@@ -85,8 +85,8 @@ def _widened(text: str) -> str:
 
 def _function(spec: Spec, helpers: Sequence[Text]) -> str:
     assert isinstance(spec.form, Loop)
-    program = reading.read(spec, spec.form.body, helpers, any(each.is_floating_point for each in spec.form.dtypes))
-    sites, items = ir.sites(program.body), len(spec.form.over)
+    procedure = reading.read(spec, spec.form.body, helpers, any(each.is_floating_point for each in spec.form.dtypes))
+    sites, items = ir.sites(procedure.body), len(spec.form.over)
     bindings = [f"const int64_t {name} = _ow_sizes({items + i});" for i, name in enumerate(dimensions(spec))]
     for each in spec.parameters:
         given = f"_ow_given_{each.name}"
@@ -94,7 +94,7 @@ def _function(spec: Spec, helpers: Sequence[Text]) -> str:
             bindings.append(f"const ow::serial::Input<{_seen(each)}, decltype({given})> {each.name}{{{given}}};")
         else:
             bindings.append(f"const {'_ow_real' if each.kind is FLOAT else 'auto'} {each.name} = {given};")
-    for each, buffer in zip(spec.results, program.with_role(ir.Role.OUTPUT), strict=True):
+    for each, buffer in zip(spec.results, procedure.with_role(ir.Role.OUTPUT), strict=True):
         given, exclusive = f"_ow_given_{each.name}", not all(site.adds for site in sites.get(buffer, ()))
         arguments = f"{given}, {quote(each.name)}, _ow_item, {int(exclusive)}, {int(not buffer.wide)}"
         bindings.append(f"ow::serial::Result<{_seen(each)}, decltype({given})> {each.name}({arguments});")

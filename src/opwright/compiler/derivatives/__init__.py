@@ -1,1 +1,1 @@
-"""Forward-mode and reverse-mode differentiation, as passes from one program to another."""
+"""Forward-mode and reverse-mode differentiation, as passes from one procedure to another."""

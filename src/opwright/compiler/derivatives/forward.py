@@ -1,4 +1,4 @@
-"""Forward mode. The new program takes a tangent for each real input, and gives those of the real results."""
+"""Forward mode. The new procedure takes a tangent for each real input, and gives those of the real results."""
 
 from __future__ import annotations
 
@@ -8,16 +8,16 @@ from opwright.compiler import ir
 from opwright.compiler.copier import Copier
 from opwright.compiler.derivatives import rules
 from opwright.compiler.derivatives.rules import NOTHING, Seed
-from opwright.compiler.ir import REAL, Block, Buffer, For, If, Program, Role, Store, Value
+from opwright.compiler.ir import REAL, Block, Buffer, For, If, Procedure, Role, Store, Value
 from opwright.declare import names
 
 
-def jvp(program: Program, order: int) -> Program:
-    return _Forward(program, order).run()
+def jvp(procedure: Procedure, order: int) -> Procedure:
+    return _Forward(procedure, order).run()
 
 
 class _Forward(Copier):
-    def __init__(self, source: Program, order: int) -> None:
+    def __init__(self, source: Procedure, order: int) -> None:
         super().__init__(source)
         self.order = order
         self.active = rules.active(source)
@@ -26,10 +26,10 @@ class _Forward(Copier):
         # The results themselves are kept only where the body reads them back.
         self.buffers = {each: dataclasses.replace(each, role=Role.SCRATCH) for each in source.with_role(Role.OUTPUT)}
 
-    def run(self) -> Program:
+    def run(self) -> Procedure:
         self.block(self.source.body)
         twins = (twin for twin in self.twins.values() if not twin.is_local)
-        return self.program([*map(self.buffer, self.source.tensors), *twins])
+        return self.procedure([*map(self.buffer, self.source.tensors), *twins])
 
     def _twin(self, buffer: Buffer) -> Buffer:
         return dataclasses.replace(buffer, name=names.tangent(buffer.name, self.order))
@@ -56,7 +56,9 @@ class _Forward(Copier):
     def store(self, store: Store) -> None:
         super().store(store)
         if store.buffer in self.active and store.buffer.type is REAL:
-            self.builder.store(self.twins[store.buffer], self.each(store.index), self.tangent(store.value), store.adds)
+            self.builder.store(
+                self.twins[store.buffer], self.each(store.index), self.tangent(store.value), store.combine
+            )
 
     def allocate(self, buffer: Buffer) -> None:
         super().allocate(buffer)

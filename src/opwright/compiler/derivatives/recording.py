@@ -8,32 +8,32 @@ from __future__ import annotations
 
 from opwright.compiler import dependence, ir, reductions
 from opwright.compiler.copier import Copier
-from opwright.compiler.ir import ONE, ZERO, Block, Buffer, For, If, Program, Role, Site, Value
+from opwright.compiler.ir import ONE, ZERO, Block, Buffer, For, If, Procedure, Role, Site, Value
 
 Tapes = dict[Value, tuple[Buffer, Value]]  # for each such load, its tape and its position there
 
 
-def record(program: Program) -> tuple[Program, Tapes]:
-    recorder = _Record(program)
+def record(procedure: Procedure) -> tuple[Procedure, Tapes]:
+    recorder = _Record(procedure)
     recorded = recorder.run()
     if recorder.tapes:
         _order_sums(recorded)
     return recorded, recorder.tapes
 
 
-def _order_sums(program: Program) -> None:
+def _order_sums(procedure: Procedure) -> None:
     """A tape is read along the path that wrote it. So a sum that decides the path must round alike on each run."""
-    statements = list(ir.walk(*program.body.statements))
+    statements = list(ir.walk(*procedure.body.statements))
     controls = {each.condition for each in statements if isinstance(each, If)}
     loops = [each for each in statements if isinstance(each, For)]
     controls |= {value for loop in loops for value in (loop.count, loop.proceed) if value}
     for loop in loops:
         for carried in loop.carried:
             if carried.value.type is not ir.INT and reductions.operation(loop, carried) == "add":
-                carried.ordered = not controls.isdisjoint(dependence.dependents(program.body, [carried.value]))
+                carried.ordered = not controls.isdisjoint(dependence.dependents(procedure.body, [carried.value]))
 
 
-def _unstable(program: Program) -> dict[Value, list[For | If]]:
+def _unstable(procedure: Procedure) -> dict[Value, list[For | If]]:
     """The loads to tape, each with the loops and branches around it that are inside its array's scope."""
     depths = {}
 
@@ -48,9 +48,9 @@ def _unstable(program: Program) -> dict[Value, list[For | If]]:
         loops = {each for each in load.around[depth:] if isinstance(each, For)}
         return any(site.is_store and (site in later or not loops.isdisjoint(site.loops)) for site in sites)
 
-    find_depths(program.body)
+    find_depths(procedure.body)
     found = {}
-    for buffer, sites in ir.sites(program.body).items():
+    for buffer, sites in ir.sites(procedure.body).items():
         depth = depths.get(buffer, 0)
         for position, site in enumerate(sites if buffer.role is not Role.INPUT else ()):
             if isinstance(site.statement, Value) and is_overwritten(site, sites[position:], sites, depth):
@@ -65,7 +65,7 @@ class _Record(Copier):
     counter is carried through the enclosing loops and branches, and the tape grows.
     """
 
-    def __init__(self, source: Program) -> None:
+    def __init__(self, source: Procedure) -> None:
         super().__init__(source)
         self.tapes: Tapes = {}
         self._paths = _unstable(source)
@@ -80,7 +80,7 @@ class _Record(Copier):
         return [each for each in self._paths[load] if isinstance(each, For)]
 
     def _grows(self, load: Value) -> bool:
-        return not all(loop.is_counted and loop.count and loop.count.is_fixed for loop in self._loops(load))
+        return not all(loop.is_counted and loop.count and loop.count.is_invariant for loop in self._loops(load))
 
     def _counted_in(self, statement: For | If) -> list[Value]:
         """The loads whose counter passes through this statement."""

@@ -1,4 +1,4 @@
-"""Reverse mode. The new program takes a cotangent for each real result, and gives the gradient of each real input.
+"""Reverse mode. The new procedure takes a cotangent for each real result, and gives the gradient of each real input.
 
 To differentiate a block, run it again and then visit its statements backwards. A loop tapes only the values that it
 carries; all else in an iteration is computed again from those. Removing dead code then leaves the tapes that are read.
@@ -14,20 +14,20 @@ from opwright.compiler import dependence, ir, reductions
 from opwright.compiler.copier import Copier
 from opwright.compiler.derivatives import extremes, recording, rules
 from opwright.compiler.derivatives.rules import NOTHING, Seed
-from opwright.compiler.ir import BOOL, ONE, REAL, ZERO, Block, Buffer, Carried, For, If, Program, Role, Store, Value
+from opwright.compiler.ir import BOOL, ONE, REAL, ZERO, Block, Buffer, Carried, For, If, Procedure, Role, Store, Value
 from opwright.declare import names
 
 Adjoints = dict[Value, Seed]  # by value of the source
 
 
-def vjp(program: Program, saves: Mapping[int, Buffer], for_simd: bool = False) -> Program:
+def vjp(procedure: Procedure, saves: Mapping[int, Buffer], for_simd: bool = False) -> Procedure:
     """`saves` has tensors that hold the results of some loops, by their positions in `loop_results`."""
-    recorded, tapes = recording.record(program)
+    recorded, tapes = recording.record(procedure)
     results = loop_results(recorded)
     return _Reverse(recorded, tapes, {results[i]: save for i, save in saves.items()}, for_simd).run()
 
 
-def loop_results(program: Program) -> list[Value]:
+def loop_results(procedure: Procedure) -> list[Value]:
     """The real results of the outermost loops, in order."""
 
     def find(block: Block) -> list[Value]:
@@ -39,11 +39,11 @@ def loop_results(program: Program) -> list[Value]:
                 found += find(statement.then) + find(statement.otherwise)
         return found
 
-    return find(program.body)
+    return find(procedure.body)
 
 
 class _Reverse(Copier):
-    def __init__(self, source: Program, tapes: recording.Tapes, saves: dict[Value, Buffer], for_simd: bool) -> None:
+    def __init__(self, source: Procedure, tapes: recording.Tapes, saves: dict[Value, Buffer], for_simd: bool) -> None:
         super().__init__(source)
         self.recorded, self.saves, self.for_simd = tapes, saves, for_simd
         self.active = rules.active(source)
@@ -81,10 +81,10 @@ class _Reverse(Copier):
         self.tensors.append(dataclasses.replace(tensor, name=name, role=role, **changes))
         return self.tensors[-1]
 
-    def run(self) -> Program:
+    def run(self) -> Procedure:
         self.writable = set(self.buffers)
         self.differentiate(self.source.body, {})
-        return self.program(self.tensors)
+        return self.procedure(self.tensors)
 
     # Running a block again.
 
@@ -152,10 +152,10 @@ class _Reverse(Copier):
 
     def _reverse_value(self, value: Value, seed: Seed, adjoints: Adjoints) -> None:
         args = self.each(value.args)
-        if not seed.value.is_fixed and value.name:
+        if not seed.value.is_invariant and value.name:
             seed.value.name = seed.value.name or "d" + value.name
         if value.op == "load":
-            return self.builder.store(self.shadows[value.attribute], args, seed.value, adds=True)
+            return self.builder.store(self.shadows[value.attribute], args, seed.value, "add")
         moving = [arg in self.active for arg in value.args]
         for i, arg in enumerate(value.args):
             if moving[i]:

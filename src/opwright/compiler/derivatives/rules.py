@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from opwright.compiler import dependence
 from opwright.compiler.builder import Builder
-from opwright.compiler.ir import REAL, Buffer, Program, Role, Value, constant
+from opwright.compiler.ir import REAL, Buffer, Procedure, Role, Value, constant
 
 NOTHING = constant(-0.0, REAL)  # the derivative of a constant. Adding it changes no number, so that folds away
 _FLAT = ("floor", "ceil", "trunc", "round", "rint", "detach", "convert", "uniform", "normal")
@@ -36,10 +36,10 @@ class Chain(NamedTuple):
     may_vanish: bool = True
 
 
-def active(program: Program) -> set[Value | Buffer]:
+def active(procedure: Procedure) -> set[Value | Buffer]:
     """The values and buffers that have a derivative."""
-    inputs = [tensor for tensor in program.with_role(Role.INPUT) if tensor.type is REAL]
-    return dependence.dependents(program.body, inputs, lambda value: value.type is REAL and value.op not in _FLAT)
+    inputs = [tensor for tensor in procedure.with_role(Role.INPUT) if tensor.type is REAL]
+    return dependence.dependents(procedure.body, inputs, lambda value: value.type is REAL and value.op not in _FLAT)
 
 
 def through(

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 from opwright.compiler.builder import Builder
 from opwright.compiler.frontend.syntax import Node
-from opwright.compiler.ir import BOOL, DOUBLE, INT, REAL, ZERO, Type, Value, constant, fixed
+from opwright.compiler.ir import BOOL, DOUBLE, INT, REAL, ZERO, Type, Value, constant, invariant
 
 
 @dataclass(frozen=True)
@@ -107,7 +107,7 @@ def limit(node: Node, type: CppType, name: str) -> Value:
     if type.type is REAL and name in ("infinity", "quiet_NaN"):
         return constant(math.inf if name == "infinity" else math.nan, REAL)
     if type.type is REAL and name in ("max", "min", "lowest", "epsilon", "denorm_min"):
-        return fixed("limit", REAL, (), name)
+        return invariant("limit", REAL, (), name)
     if type.type is INT and name in ("max", "min", "lowest"):
         half = 2**31 if re.fullmatch(r"signed|(signed )?int|int32_t", type.name) else 2**63
         return constant((type.limits or (-half, half - 1))[name == "max"])

@@ -103,11 +103,12 @@ class Expressions:
             return place.assign(arithmetic.cast(self.builder, node, value, place.type))
         element = self._writable(node, place)
         value = arithmetic.cast(self.builder, node, value, element.type or CppType(element.buffer.type))
-        return self.builder.store(element.buffer, element.index, value, place=node.place)
+        return self.builder.store(element.buffer, element.index, value)
 
     def meaning(self, node: Node) -> Meaning | Value | None:
         """Runs the expression. A variable or an element is not read yet, so that it can be assigned."""
         self.scopes.check_limits(node)
+        self.builder.place = node.place
         node = node.without_parentheses()
         match node.kind:
             case "number_literal":
@@ -200,7 +201,7 @@ class Expressions:
                 )
             value = self.builder.convert(value, buffer.type)
             value = self.builder.emit("neg", value) if operator == "-" else value
-            self.builder.store(buffer, place.index, value, adds=True, place=node.place)
+            self.builder.store(buffer, place.index, value, "add")
             return
         if operator:
             value = arithmetic.binary(self.builder, node, operator, self.read(target, place), value)

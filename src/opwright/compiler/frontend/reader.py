@@ -15,7 +15,7 @@ from opwright.compiler.frontend.expressions import Expressions
 from opwright.compiler.frontend.scopes import Choice, Element, Meaning, Scopes, Seed, Variable
 from opwright.compiler.frontend.statements import Statements
 from opwright.compiler.frontend.syntax import Node, Source, parse_body
-from opwright.compiler.ir import TRUE, Buffer, Program, Type, Value
+from opwright.compiler.ir import TRUE, Buffer, Procedure, Type, Value
 from opwright.errors import DeclarationError
 
 MAX_CHARACTERS = 30_000
@@ -35,7 +35,7 @@ class Declaration(NamedTuple):
     t: Type  # what `T` means
 
 
-def read(declaration: Declaration) -> Program:
+def read(declaration: Declaration) -> Procedure:
     body = declaration.body
     if len(body.text) > MAX_CHARACTERS:
         raise DeclarationError(
@@ -59,7 +59,7 @@ class _Reader:
         self._constants: dict[Node, Meaning] = {}
         self._calls = 0
 
-    def body(self, declaration: Declaration) -> Program:
+    def body(self, declaration: Declaration) -> Procedure:
         items = [self.builder.item(name, count) for name, count in declaration.over.items()]
         tensors = []
         with self.scopes.call(()) as frame:
@@ -73,7 +73,7 @@ class _Reader:
                     tensors.append(meaning if isinstance(meaning, Buffer) else meaning.tensor)
             with self.scopes.scope():
                 self.statements.sequence(parse_body(declaration.body).children)
-        return Program(items, self.builder.root, tensors)
+        return Procedure(items, self.builder.root, tensors)
 
     def constant(self, node: Node) -> Meaning | None:
         found = self._find(node, node.text)

@@ -24,7 +24,7 @@ class Variable:
     is_const: bool = False
 
     def assign(self, value: Value) -> None:
-        if not value.is_fixed:
+        if not value.is_invariant:
             value.name = value.name or self.name
         self.value = value
 

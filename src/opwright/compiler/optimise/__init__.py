@@ -1,1 +1,1 @@
-"""The passes that make a program safe and fast to run."""
+"""The passes that make a procedure safe and fast to run."""

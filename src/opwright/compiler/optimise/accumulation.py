@@ -9,23 +9,23 @@ from typing import NamedTuple
 
 from opwright.compiler import dependence, ir
 from opwright.compiler.copier import Copier
-from opwright.compiler.ir import Buffer, Program, Role, Site, Store, Value
+from opwright.compiler.ir import Buffer, Procedure, Role, Site, Store, Value
 
 
 class Use(NamedTuple):
-    """What the runtime has to know of a tensor that a program writes."""
+    """What the runtime has to know of a tensor that a procedure writes."""
 
     owners: tuple[bool, ...]  # for each item index, whether different values of it never reach one element
     starts_at_zero: bool  # false if every element is assigned anyway
 
 
-def uses(program: Program) -> dict[Buffer, Use]:
-    found, sites = {}, ir.sites(program.body)
-    for tensor in (each for each in program.tensors if each.role is not Role.INPUT):
+def uses(procedure: Procedure) -> dict[Buffer, Use]:
+    found, sites = {}, ir.sites(procedure.body)
+    for tensor in (each for each in procedure.tensors if each.role is not Role.INPUT):
         own = [_unguarded(site) for site in sites.get(tensor, [])]
         adds = bool(own) and all(site.adds for site in own)
-        owners = tuple(not adds or _owning_axis(own, item) is not None for item in program.items)
-        is_covered = bool(own) and own[0].is_store and not own[0].adds and dependence.covers(own[0], program.items)
+        owners = tuple(not adds or _owning_axis(own, item) is not None for item in procedure.items)
+        is_covered = bool(own) and own[0].is_store and not own[0].adds and dependence.covers(own[0], procedure.items)
         found[tensor] = Use(owners, not is_covered or not all(site.is_store for site in own))
     return found
 
@@ -42,16 +42,16 @@ def _owning_axis(sites: Sequence[Site], item: Value) -> int | None:
 class Options(NamedTuple):
     narrow: frozenset[str]  # the declared tensors whose dtype is too narrow to sum in
     prefers_rows: bool  # to zeroing a whole output first, as caches do
-    all_needed: bool = False  # the program will run only for calls that want every gradient
+    all_needed: bool = False  # the procedure will run only for calls that want every gradient
 
 
-def localise(program: Program, options: Options) -> Program:
+def localise(procedure: Procedure, options: Options) -> Procedure:
     """Where one item owns an element, a first += becomes =, or the item sums its row in a local array."""
-    return _Localise(program, options).run()
+    return _Localise(procedure, options).run()
 
 
 class _Localise(Copier):
-    def __init__(self, source: Program, options: Options) -> None:
+    def __init__(self, source: Procedure, options: Options) -> None:
         super().__init__(source)
         self._assigning: set[ir.Statement] = set()
         self._rows: dict[Buffer, tuple[Buffer, dict[int, Value]]] = {}  # the array, and the item on each other axis
@@ -96,11 +96,11 @@ class _Localise(Copier):
         beside = [other for other in sites if site.around and other.around[:1] == site.around[:1]]
         return dependence.covers(site, self.source.items) and all(other.index == site.index for other in beside)
 
-    def run(self) -> Program:
-        program = super().run()
+    def run(self) -> Procedure:
+        procedure = super().run()
         for tensor in self._copied_out:
             self._copy_out(self.buffers[tensor], *self._rows[tensor], ())
-        return program
+        return procedure
 
     def statement(self, statement: ir.Statement) -> None:
         if statement not in self._delayed:
@@ -124,7 +124,7 @@ class _Localise(Copier):
 
     def _store(self, buffer: Buffer, index: tuple[Value, ...], value: Value, adds: bool) -> None:
         with self._where_needed(buffer):
-            self.builder.store(buffer, index, value, adds)
+            self.builder.store(buffer, index, value, "add" if adds else "")
 
     @contextlib.contextmanager
     def _where_needed(self, buffer: Buffer) -> Iterator[None]:

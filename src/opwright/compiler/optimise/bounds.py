@@ -4,15 +4,15 @@ from __future__ import annotations
 
 from opwright.compiler import ir, ranges
 from opwright.compiler.copier import Copier
-from opwright.compiler.ir import INT, ONE, ZERO, Block, Buffer, Check, For, If, Program, Role, Value
+from opwright.compiler.ir import INT, ONE, ZERO, Block, Buffer, Check, For, If, Procedure, Role, Value
 
 
-def insert_checks(program: Program) -> Program:
-    return _Hoist(_Insert(program).run()).run()
+def insert_checks(procedure: Procedure) -> Procedure:
+    return _Hoist(_Insert(procedure).run()).run()
 
 
 class _Insert(Copier):
-    def __init__(self, source: Program) -> None:
+    def __init__(self, source: Procedure) -> None:
         super().__init__(source)
         self._holding: list[tuple[Value, bool]] = []  # the conditions that are known here
         self._checked: list[tuple[Value, Value]] = []  # indices, with the sizes that they are below
@@ -61,7 +61,7 @@ def _implies(condition: Value, holds: bool, goal: Value) -> bool:
 class _Hoist(Copier):
     """What holds in a loop's first iteration and in its last holds in all, if it compares linear functions."""
 
-    def __init__(self, source: Program) -> None:
+    def __init__(self, source: Procedure) -> None:
         super().__init__(source)
         self._moved: set[ir.Statement] = set()
 

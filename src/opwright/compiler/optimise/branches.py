@@ -6,27 +6,27 @@ import collections
 
 from opwright.compiler import ir
 from opwright.compiler.copier import Copier
-from opwright.compiler.ir import Block, For, If, Program, Role, Statement, Value
+from opwright.compiler.ir import Block, For, If, Procedure, Role, Statement, Value
 
 _MAX_FLATTENED = 60  # operations in both arms
 
 
-def flatten(program: Program) -> Program:
-    return _Flatten(program).run()
+def flatten(procedure: Procedure) -> Procedure:
+    return _Flatten(procedure).run()
 
 
 class _Flatten(Copier):
     def branch(self, source: If) -> None:
         inside = list(ir.walk(*source.then.statements, *source.otherwise.statements))
         is_pure = all(isinstance(each, If) or (isinstance(each, Value) and each.op != "load") for each in inside)
-        if not is_pure or len(inside) > _MAX_FLATTENED or (source.condition.is_fixed and len(inside) > 4):
+        if not is_pure or len(inside) > _MAX_FLATTENED or (source.condition.is_invariant and len(inside) > 4):
             return super().branch(source)
         pairs = zip(self.arm(source, source.then), self.arm(source, source.otherwise), strict=True)
         return self.after_branch(source, [self.builder.emit("select", self[source.condition], a, b) for a, b in pairs])
 
 
-def sink(program: Program) -> None:
-    """Moves each value that only one arm of a fixed branch uses into that arm. Changes the program in place."""
+def sink(procedure: Procedure) -> None:
+    """Moves each value that only one arm of a fixed branch uses into that arm. Changes the procedure in place."""
     users: dict[Value, list[Statement]] = collections.defaultdict(list)
     homes: dict[Statement, Block] = {}
 
@@ -45,7 +45,7 @@ def sink(program: Program) -> None:
         return inner if inner.parent else None
 
     def visit(block: Block) -> None:
-        fixed = [each for each in block.statements if isinstance(each, If) and each.condition.is_fixed]
+        fixed = [each for each in block.statements if isinstance(each, If) and each.condition.is_invariant]
         arms = {arm for each in fixed for arm in ir.blocks(each)}
         for value in reversed(list(block.statements)):
             if not isinstance(value, Value) or not _is_movable(value, block):
@@ -61,8 +61,8 @@ def sink(program: Program) -> None:
             if isinstance(statement, For):
                 block.statements[position] = _unswitched(statement, block)
 
-    note(program.body)
-    visit(program.body)
+    note(procedure.body)
+    visit(procedure.body)
 
 
 def _is_movable(value: Value, block: Block) -> bool:
@@ -75,7 +75,7 @@ def _is_movable(value: Value, block: Block) -> bool:
 def _unswitched(loop: For, block: Block) -> Statement:
     """A loop whose whole body is under one fixed condition goes inside that branch."""
     only = loop.body.statements[0] if len(loop.body.statements) == 1 else None
-    if not isinstance(only, If) or not only.condition.is_fixed or only.otherwise.statements or only.results:
+    if not isinstance(only, If) or not only.condition.is_invariant or only.otherwise.statements or only.results:
         return loop
     if loop.carried or not loop.is_counted:
         return loop

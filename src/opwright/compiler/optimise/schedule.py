@@ -6,7 +6,7 @@ from collections.abc import Container
 from typing import NamedTuple
 
 from opwright.compiler import dependence, ir
-from opwright.compiler.ir import INT, Block, Buffer, For, If, Program, Role, Statement, Value
+from opwright.compiler.ir import INT, Block, Buffer, For, If, Procedure, Role, Statement, Value
 from opwright.compiler.optimise.lanes import Lanes, is_independent
 
 # Costs are in simple scalar operations.
@@ -39,29 +39,29 @@ class Schedule(NamedTuple):
     loops: frozenset[For]  # otherwise, the loops that they run along
 
 
-def choose(program: Program, adds_commute: bool = True) -> Schedule:
+def choose(procedure: Procedure, adds_commute: bool = True) -> Schedule:
     """Without `adds_commute`, as for the threads of a warp, an inner loop's lanes share no element and no array."""
-    best, loops = _inner(program.body, dependence.dependents(program.body, program.items[-1:]), adds_commute)
+    best, loops = _inner(procedure.body, dependence.dependents(procedure.body, procedure.items[-1:]), adds_commute)
     schedule = Schedule(None, frozenset(loops))
-    for position, item in enumerate(program.items):
-        lanes = Lanes(item_loop(program, item))
-        if lanes.is_possible and (cost := _vector_cost(program.body, lanes)) <= best:
+    for position, item in enumerate(procedure.items):
+        lanes = Lanes(item_loop(procedure, item))
+        if lanes.is_possible and (cost := _vector_cost(procedure.body, lanes)) <= best:
             best, schedule = cost, Schedule(position, frozenset())
     return schedule
 
 
-def rereads(program: Program, schedule: Schedule) -> dict[For, list[tuple[Buffer, tuple[Value, ...]]]]:
+def rereads(procedure: Procedure, schedule: Schedule) -> dict[For, list[tuple[Buffer, tuple[Value, ...]]]]:
     """The loops that read an item's row of an input for the second time, with the tensor and the index.
 
     Such a loop leaves memory idle, so it is the place to prefetch the next item's row.
     """
     found: dict[For, list[tuple[Buffer, tuple[Value, ...]]]] = {}
-    for tensor, sites in ir.sites(program.body).items():
+    for tensor, sites in ir.sites(procedure.body).items():
         passes = {
             site.loops[0]: site.index
             for site in sites
             if tensor.role is Role.INPUT and len(site.loops) == 1 and site.loops[0] in schedule.loops
-            if site.index[-1:] == (site.loops[0].index,) and set(site.index[:-1]) == set(program.items) != set()
+            if site.index[-1:] == (site.loops[0].index,) and set(site.index[:-1]) == set(procedure.items) != set()
         }
         for loop, index in list(passes.items())[1:2]:
             found.setdefault(loop, []).append((tensor, index))
@@ -77,8 +77,8 @@ def inner_lanes(loop: For, adds_commute: bool) -> Lanes | None:
     return lanes if lanes.is_possible else None
 
 
-def item_loop(program: Program, item: Value) -> For:
-    return For(item.attribute, item, program.body, Value("result", INT))
+def item_loop(procedure: Procedure, item: Value) -> For:
+    return For(item.attribute, item, procedure.body, Value("result", INT))
 
 
 def work(block: Block) -> list[tuple[float, tuple[Value, ...]]]:
@@ -86,7 +86,7 @@ def work(block: Block) -> list[tuple[float, tuple[Value, ...]]]:
     terms: dict[tuple[Value, ...], float] = {(): 1}
     for statement in block.statements:
         count = statement.count if isinstance(statement, For) else None
-        counts = (count,) if count and count.is_fixed else ()
+        counts = (count,) if count and count.is_invariant else ()
         times = _USUAL_COUNT if isinstance(statement, For) and not counts else 1
         terms[()] += _own_cost(statement)
         for cost, factors in (term for inner in ir.blocks(statement) for term in work(inner)):

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from opwright.compiler import ir
 from opwright.compiler.copier import Copier
-from opwright.compiler.ir import For, Program
+from opwright.compiler.ir import For, Procedure
 
 _MAX_COUNT = 4
 _MAX_STATEMENTS = 120  # once written out
 
 
-def unroll(program: Program) -> Program:
-    return _Unroll(program).run()
+def unroll(procedure: Procedure) -> Procedure:
+    return _Unroll(procedure).run()
 
 
 def _size(statement: ir.Statement) -> float:

@@ -23,7 +23,7 @@ MAX_ITEMS = 8  # within abi::max_rank
 class Loop(Shaped):
     name = "loop"
     derives = True
-    has_findings = True
+    is_analysed = True
 
     body: Text
     over: tuple[tuple[str, Axis], ...] = ()
@@ -46,14 +46,14 @@ class Loop(Shaped):
     def traced_facts(self) -> Any:
         return super().traced_facts(), self.saved
 
-    def findings(self) -> dict[str, Any]:
+    def analysis(self) -> dict[str, Any]:
         return {"saved": list(self.saved), "batched": self.batch_group is not None}
 
-    def with_findings(self, spec: Spec, findings: Mapping[str, Any]) -> Spec:
+    def with_analysis(self, spec: Spec, analysis: Mapping[str, Any]) -> Spec:
         axes = tuple(axis for _, axis in self.over)
-        saves = tuple(Parameter(names.save(i), TENSOR, shape=Shape(axes), dtype=acc) for i in findings["saved"])
-        spec = with_form(spec, saved=tuple(findings["saved"]), saves=saves)
-        return with_form(spec, batch_group=shaped.batch_group(spec)) if findings["batched"] else spec
+        saves = tuple(Parameter(names.save(i), TENSOR, shape=Shape(axes), dtype=acc) for i in analysis["saved"])
+        spec = with_form(spec, saved=tuple(analysis["saved"]), saves=saves)
+        return with_form(spec, batch_group=shaped.batch_group(spec)) if analysis["batched"] else spec
 
 
 def complete(spec: Spec, over: Any, results: Any, dtypes: Iterable[torch.dtype] | None) -> Spec:

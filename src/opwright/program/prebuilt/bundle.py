@@ -58,13 +58,13 @@ class Bundle:
             raise manifest.damaged(self.folder / file, f"it lacks {symbol}")
         return self._opened[file]
 
-    def findings(self, spec: Spec, sources: Sources) -> dict[str, Any] | None:
+    def analysis(self, spec: Spec, sources: Sources) -> dict[str, Any] | None:
         """Those that the operator's code was built on, unless it has changed since."""
         try:
             shipped = self.manifest.operators.get(spec.name)
         except LoadError:  # the package still imports, and a call raises this
             return None
-        return shipped.findings if shipped and not self.change(shipped, spec, sources) else None
+        return shipped.analysis if shipped and not self.change(shipped, spec, sources) else None
 
     def change(self, shipped: Shipped, spec: Spec, sources: Sources) -> str | Path | None:
         same = declaration.digest(spec, sources, self.folder.parent) == shipped.declaration

@@ -42,7 +42,7 @@ def describe(spec: Spec, sources: Sources, home: Path) -> dict[str, Any]:
         name=spec.qualified_name,
         parameters=[_parameter(parameter, parameter.name) for parameter in spec.parameters],
         results=[_parameter(result, "") for result in spec.results],
-        saves=[_parameter(save, save.name) for save in spec.saves if not spec.form.has_findings],
+        saves=[_parameter(save, save.name) for save in spec.saves if not spec.form.is_analysed],
         **spec.form.definition(spec),
         code=sources.code.text,
         cuda_code=sources.cuda_code.text,

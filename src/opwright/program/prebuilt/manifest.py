@@ -37,7 +37,7 @@ class Shipped(NamedTuple):
     declaration: str  # a digest
     files: dict[str, str]  # the digests of its sources and headers, by their paths from the declaring folder
     modules: tuple[Binary, ...]
-    findings: dict[str, Any] | None = None  # of a loop operator; see Form.findings
+    analysis: dict[str, Any] | None = None  # of a loop operator; see Form.analysis
 
 
 class Manifest(NamedTuple):
@@ -51,8 +51,12 @@ def folder_name(library: str) -> str:
 
 def write(folder: Path, manifest: Manifest) -> None:
     operators = {
-        name: {key: value for key, value in shipped._asdict().items() if value is not None}
-        | {"modules": [module._asdict() for module in shipped.modules]}
+        name: {
+            "declaration": shipped.declaration,
+            "files": shipped.files,
+            "modules": [module._asdict() for module in shipped.modules],
+            **({"findings": shipped.analysis} if shipped.analysis else {}),
+        }
         for name, shipped in manifest.operators.items()
     }
     runtimes = [{"file": runtime.file, "isa": runtime.isa} for runtime in manifest.runtimes]
@@ -113,10 +117,10 @@ def check_whole(path: Path) -> None:
 
 def _shipped(data: Any) -> Shipped:
     files = {path: _typed(digest, str) for path, digest in _typed(data["files"], dict).items()}
-    if findings := data.get("findings"):
-        saved = [_typed(position, int) for position in _typed(findings["saved"], list)]
-        findings = {"saved": saved, "batched": _typed(findings["batched"], bool)}
-    return Shipped(_typed(data["declaration"], str), files, _binaries(data["modules"]), findings)
+    if analysis := data.get("findings"):
+        saved = [_typed(position, int) for position in _typed(analysis["saved"], list)]
+        analysis = {"saved": saved, "batched": _typed(analysis["batched"], bool)}
+    return Shipped(_typed(data["declaration"], str), files, _binaries(data["modules"]), analysis)
 
 
 def _binaries(items: Any) -> tuple[Binary, ...]:

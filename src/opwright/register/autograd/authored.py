@@ -97,7 +97,7 @@ class Authored:
 
     def tangents(self, duals: Sequence[Any], primals: Sequence[Any], tangents: Sequence[Any]) -> Sequence[Any]:
         spec, reason = self.spec, "the operator has saves or mutates its arguments"
-        if (not spec.saves or spec.form.has_findings) and not spec.mutated:  # the author asks for none of those
+        if (not spec.saves or spec.form.is_analysed) and not spec.mutated:  # the author asks for none of those
             try:
                 return self._transpose(primals, tangents)
             except NotImplementedError as error:

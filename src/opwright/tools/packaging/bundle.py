@@ -45,7 +45,7 @@ def write(operators: Sequence[Declared], targets: Targets, project: Path, folder
         if modules:  # a CUDA kernel has none in a wheel without CUDA
             digest = declaration.digest(op.spec, op.sources, op.file.parent)
             files = _files(op, [pair[1] for pair in own], project)
-            shipped[op.spec.name] = Shipped(digest, files, tuple(modules), op.spec.form.findings() or None)
+            shipped[op.spec.name] = Shipped(digest, files, tuple(modules), op.spec.form.analysis() or None)
     binaries = [
         Binary(_add(artifact, "the runtime", f"opwright-runtime.{level}", folder), level)
         for level, artifact in zip(targets.scalar_levels, artifacts[len(work) :], strict=True)
