@@ -60,21 +60,14 @@ def decline(*args: Any) -> Any:
 
 def function(runtime: ctypes.CDLL, handle: int) -> Callable[..., Any]:
     """Gives the operator's results, DECLINED or RECORDS."""
-    return _bind(_method(runtime, False), handle) or decline
-
-
-def overload(runtime: ctypes.CDLL, handle: int, otherwise: Callable[..., Any]) -> Callable[..., Any]:
-    """Gives the operator's results, or those of `otherwise`."""
-    return _bind(_method(runtime, True), (handle, otherwise)) or otherwise
-
-
-def _bind(method: int | None, bound: object) -> Callable[..., Any] | None:
+    if not (method := _method(runtime)):
+        return decline
     prototype = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p)
-    return prototype(("PyCFunction_NewEx", ctypes.pythonapi))(method, bound, None) if method else None
+    return prototype(("PyCFunction_NewEx", ctypes.pythonapi))(method, handle, None)  # type: ignore[no-any-return]
 
 
 @functools.cache
-def _method(runtime: ctypes.CDLL, as_overload: bool) -> int | None:
+def _method(runtime: ctypes.CDLL) -> int | None:
     try:
         describe = runtime.opwright_direct  # the runtime of an older wheel lacks it
         with private.unwatched():
@@ -82,7 +75,7 @@ def _method(runtime: ctypes.CDLL, as_overload: bool) -> int | None:
     except (AttributeError, OSError, ValueError):
         return None
     describe.restype = ctypes.c_void_p
-    return describe(ctypes.byref(interpreter), ctypes.c_int64(ctypes.sizeof(interpreter)), as_overload)  # type: ignore[no-any-return]
+    return describe(ctypes.byref(interpreter), ctypes.c_int64(ctypes.sizeof(interpreter)), 0)  # type: ignore[no-any-return]
 
 
 @functools.cache

@@ -43,8 +43,11 @@ class ListOperation(Operation):
     def differentiate(self, keys: Any, args: tuple[Any, ...]) -> Any:
         return NotImplemented if self._is_idle(args) else self._rolled.autograd(keys, args)
 
-    def batch(self, size: int, axes: Sequence[Any], args: Sequence[Any]) -> Any:
-        return self._rolled.batch(size, axes, args)
+    def batch(self, public: bool, size: int, axes: Sequence[Any], args: Sequence[Any]) -> Any:
+        return self._rolled.batch(public, size, axes, args)
+
+    def below_autograd(self, keys: Any, args: tuple[Any, ...]) -> Any:
+        return self._rolled.below_autograd(keys, args) if self.route else super().below_autograd(keys, args)
 
     def _nothing(self) -> Any:
         return lists.roll_returned(self.spec.outputs, (), 0)

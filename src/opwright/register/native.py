@@ -20,6 +20,7 @@ from opwright.register.python import run_reference, target_of
 
 _NOT_BUILT = "no code is built for "  # from Call::entry
 _CUDA_FULL = "CUDA out of memory."  # from Tensor::empty
+_STEPS = {"vjp": "backward", "jvp": "tangent"}
 _lock = threading.Lock()
 os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
 
@@ -55,6 +56,7 @@ class Native:
         self.op: Callable[..., Any] = self._nothing_loaded
         self.direct: Callable[..., Any] = direct.decline  # quicker than `op`, if it does not decline
         self._handle = -1
+        self._overload: Any = None
         self.passes: dict[torch.dtype, int] = {}  # bit i: the gradient of tensor input i is the incoming one itself
         self._runtime: ctypes.CDLL | None = None
         self._twin: Native | None = None
@@ -69,10 +71,17 @@ class Native:
             self.raise_if_final(error, args)
         return self._load_and_call(args)
 
-    def as_overload(self, otherwise: Callable[..., Any]) -> Callable[..., Any]:
-        """`direct`, with `otherwise` for the calls that it leaves. Only for code that is loaded."""
-        assert self._runtime is not None
-        return direct.overload(self._runtime, self._handle, otherwise)
+    def profiled(self, *args: Any) -> Any:
+        """`op` under the profiler, which is not shown the native operator. A derivative has an event of its own."""
+        spec = self.spec
+        tensors = [tensor for tensor in spec.flatten(args) if isinstance(tensor, torch.Tensor)]
+        is_watched = private.dispatch_modes() or private.transforms_active() or private.jit_tracing()
+        if self._overload is None or is_watched or (keys := private.backend_keys(tensors)) is None:
+            return self.op(*args)
+        if not spec.path:
+            return self._overload.redispatch(keys, self._handle, *args)
+        with private.profiler_range("_".join([spec.qualified_name, *(_STEPS[step] for step in spec.path)]), args):
+            return self._overload.redispatch(keys, self._handle, *args)
 
     def raise_if_final(self, error: Exception, args: Sequence[Any]) -> None:
         """Returns only if the call that raised `error` never reached a kernel, so that it may be made again.
@@ -139,7 +148,7 @@ class Native:
         self._handle = runtime.opwright_create(schema.PRIVATE.encode(), name.encode())
         if self._handle < 0:
             raise LoadError(f"{self.spec.qualified_name}: torch refused its kernel.")
-        self._runtime = runtime
+        self._runtime, self._overload = runtime, op
         return private.direct(op, self._handle)
 
     def _call(self, args: Sequence[Any]) -> Any:
@@ -149,7 +158,7 @@ class Native:
         return self._call_with_settings(args)
 
     def _call_with_settings(self, args: Sequence[Any]) -> Any:
-        op, runtime = self.op, self._runtime
+        op, runtime = self.profiled if private.profiling() else self.op, self._runtime
         if not modes.open_blocks or runtime is None:
             return op(*args)
         mode = modes.current.get()

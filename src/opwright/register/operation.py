@@ -12,7 +12,8 @@ from torch import Tensor
 
 from opwright.declare.spec import Spec
 from opwright.register import checks, modes, private, python, schema
-from opwright.register.dispatch import batching, calling, kernels, rolling
+from opwright.register.dispatch import batching, bypass, calling, kernels, rolling
+from opwright.register.dispatch.public import PublicRoute
 from opwright.register.forms import fake
 from opwright.register.native import Native
 from opwright.register.schema import as_tuple, from_tuple
@@ -46,6 +47,7 @@ class Operation:
     gradient: Gradient
     shortcut: Callable[..., Any] | None = None  # takes the place of the Autograd kernel while nothing traces
     autocasts = False  # whether `op` casts its arguments under autocast, as a public operator does
+    route: PublicRoute | None = None  # a derivative has none
 
     def __init__(
         self, spec: Spec, name: str, execute: Callable[..., Any], describe: Callable[..., Any] | None = None
@@ -66,6 +68,7 @@ class Operation:
                 elif self._op is None:
                     signature = schema.schema(self.spec.parameters, self.spec.outputs)
                     self._op = kernels.register(schema.PRIVATE, self.name, signature, lambda: self)
+                    bypass.install(self._op, self.native, lambda: True)
         return self._op
 
     @functools.cached_property
@@ -97,8 +100,16 @@ class Operation:
         finally:  # a kernel that fails may have written already
             torch.autograd.graph.increment_version(mutated)
 
-    def batch(self, size: int, axes: Sequence[Any], args: Sequence[Any]) -> batching.Outputs:
-        return batching.batch(self.spec, self.call, self.fake, size, axes, args)
+    def batch(self, public: bool, size: int, axes: Sequence[Any], args: Sequence[Any]) -> batching.Outputs:
+        """For the public operator, the saves are None."""
+        if not (public and self.route):
+            return batching.batch(self.spec, self.call, self.fake, size, axes, args)
+        return batching.batch(self.spec, functools.partial(self.route.call, self.spec), self.fake, size, axes, args)
+
+    def below_autograd(self, keys: Any, args: tuple[Any, ...]) -> Any:
+        if self.route and self.route.serves(self.spec, args):
+            return self.route.below_autograd(self.spec, self.op, keys, args)
+        return private.redispatch_below_autograd(self.op, keys, args)
 
     @functools.cached_property
     def apply(self) -> Callable[..., Any]:
@@ -162,7 +173,7 @@ class Operation:
         def below() -> Any:
             # A Function turns both modes off, but the levels of torch.func beneath this one need them.
             with torch.set_grad_enabled(grad_mode), private.set_forward_grad(forward_mode):
-                return private.redispatch_below_autograd(self.op, keys, args)
+                return self.below_autograd(keys, args)
 
         # Computed out here for the same reason: inside jvp, an outer jvp would see a constant.
         pushed = self.gradient.tangents(args, primals, tangents) if dual else ()

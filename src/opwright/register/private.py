@@ -8,7 +8,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import operator
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, TypeVar
 
 import torch
@@ -49,6 +49,8 @@ function_modes = _or("_C._is_torch_function_mode_enabled", True)
 profiler_state: Any = torch.autograd.profiler
 if not hasattr(profiler_state, "_is_profiler_enabled"):
     profiler_state = type("Unknown", (), {"_is_profiler_enabled": True})
+PROFILING = "_ow_profiler_state._is_profiler_enabled"  # source text too
+python_kernels: set[str] | None = _find("library._impls")  # all that torch.library has registered
 # Dispatch keys under which a call has to go through the whole operator.
 WATCHING_KEYS = (
     *("Python", "PreDispatch", "Functionalize", "Tracer"),
@@ -69,6 +71,10 @@ _key_set = _need("_C.DispatchKeySet")
 
 def in_dual_level() -> bool:
     return bool(forward_state._current_level >= 0)
+
+
+def profiling() -> bool:
+    return bool(profiler_state._is_profiler_enabled)
 
 
 def inside_transform() -> bool:
@@ -159,13 +165,69 @@ def unwatched() -> Iterator[None]:
         yield
 
 
-def callee(op: Any) -> Any:
-    """What a call of an overload goes to, if that is known."""
-    return vars(op).get("_op")
+def override_method(instance: Any, name: str, method: Callable[..., Any]) -> None:
+    """Gives one of torch's objects a special method of its own, through a subclass that nothing else has."""
+    cls = type(instance)
+    if "_is_opwrights" not in vars(cls):
+        cls = instance.__class__ = type(cls.__name__, (cls,), {"_is_opwrights": True, "__module__": cls.__module__})
+    setattr(cls, name, method)
 
 
-def set_callee(op: Any, function: Callable[..., Any]) -> None:
-    op._op = function
+def dispatcher_call(op: Any) -> Callable[..., Any]:
+    """What torch itself does when the overload is called."""
+    return vars(op).get("_op") or functools.partial(torch._ops.OpOverload.__call__, op)
+
+
+def registration_key(op: Any, key: str) -> str:
+    """The item of `python_kernels` that says that this overload has a kernel for this dispatch key."""
+    return f"{op.name().replace('::', '/')}/{key}"
+
+
+def allow_override(op: Any, key: str) -> None:
+    """Lets torch.library replace the kernel that opwright has registered for this dispatch key."""
+    if python_kernels is not None:
+        python_kernels.discard(registration_key(op, key))
+    if key.startswith("Autocast"):  # register_autocast expects an entry here. This one means the dispatcher's kernel.
+        op.py_kernels[getattr(torch.DispatchKey, key)] = getattr(torch.DispatchKey, key)
+
+
+def is_recording_graph() -> bool:
+    """Whether a tracer or functionalization sees the calls below autograd."""
+    kinds, find = _find("_C._TorchDispatchModeKey"), _find("_C._get_dispatch_mode")
+    if kinds is None or find is None or jit_tracing():
+        return True
+    return find(kinds.PROXY) is not None or find(kinds.FUNCTIONAL) is not None
+
+
+def is_fake(tensor: torch.Tensor) -> bool:
+    return type(tensor).__name__ == "FakeTensor"
+
+
+def storage_users(tensor: torch.Tensor) -> int:
+    """Grows by one with each alias of the tensor. Constant if that is unknown."""
+    count = _find("_C._storage_Use_Count")
+    return count(tensor.untyped_storage()._cdata) if count else 0
+
+
+def profiler_range(name: str, args: Sequence[Any]) -> Any:
+    """An event like that of an operator."""
+    fast = _find("_C._profiler._RecordFunctionFast")
+    return fast(name, list(args)) if fast else torch.profiler.record_function(name)
+
+
+def backend_keys(tensors: Iterable[torch.Tensor]) -> Any:
+    """The keys that lead straight to the CPU or CUDA kernel. None if the dispatcher has more to do for a tensor."""
+    found = functools.reduce(operator.or_, map(tensor_keys, tensors), 0)
+    if not found or found & ~_dense_keys():
+        return None
+    cuda = raw_keys("CUDA")
+    return _key_set(torch.DispatchKey.CUDA if found & cuda == cuda else torch.DispatchKey.CPU)
+
+
+@functools.cache
+def _dense_keys() -> int:
+    kinds = ("", "Autograd", "Autocast")
+    return raw_keys("ADInplaceOrView", *(kind + device for kind in kinds for device in ("CPU", "CUDA")))
 
 
 def without_autocast(key: str) -> Any:
@@ -189,6 +251,16 @@ def untraced(function: Function) -> Function:
     return function
 
 
+def constant_in_graph(function: Callable[[], bool]) -> Callable[[], bool]:
+    """torch.compiler.assume_constant_result, without importing Dynamo."""
+
+    def constant() -> bool:
+        return function()
+
+    constant._dynamo_marked_constant = True  # type: ignore[attr-defined]
+    return constant
+
+
 def register_fake(library: torch.library.Library, name: str, function: Callable[..., Any]) -> None:
     """torch.library.register_fake, less its search for the caller's source, which takes longer than a warm load."""
     qualified = f"{library.ns}::{name}"
@@ -209,6 +281,12 @@ def compile_through(cls: type, instance: object, function: Callable[..., Any]) -
         ("_torchdynamo_wrapper_id", id(instance)),
     ):
         setattr(cls, name, value)  # not on the instance, from where functools.wraps would copy it
+
+
+def keep_hash(packet: Any) -> None:
+    """Defining another overload changes a packet's hash, which would drop it from tables such as the FLOP formulas."""
+    known = hash(packet)
+    override_method(packet, "__hash__", lambda _: known)
 
 
 def make_default(packet: Any, overload: Any) -> None:

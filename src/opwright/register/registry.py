@@ -19,7 +19,8 @@ from opwright.register.autograd.authored import Authored
 from opwright.register.autograd.derived import Derived
 from opwright.register.autograd.loop import OfFunction
 from opwright.register.autograd.reference import FromReference, Missing, from_reference
-from opwright.register.dispatch import bypass, caches, kernels
+from opwright.register.dispatch import bypass, caches, kernels, overrides
+from opwright.register.dispatch.public import PublicRoute
 from opwright.register.native import Native, Program
 from opwright.register.operation import Gradient, Operation, lock
 from opwright.register.varying import varying
@@ -40,6 +41,14 @@ class Public:
         self._name = spec.qualified_name
         name = f"{spec.name}.v{overload + 1}" if overload else spec.name
         self.op = kernels.register(spec.library, name, signature, self._current, self._bind)
+
+    def stand_for(self, operation: Operation | None) -> None:
+        if self.operation and self.operation.route:
+            self.operation.route.close()
+        self.operation = operation
+        if operation and operation.route:
+            operation.route.open(self.op)
+        bypass.install(self.op, operation.native if operation else None, overrides.absence_test(self.op), self._bind)
 
     def _current(self) -> Operation:
         if self.operation is None:
@@ -64,14 +73,17 @@ def publish(spec: Spec, backward: Backward | None, program: Program) -> tuple[Op
             public = Public(operation, signature, 0)
         elif public.signature != signature:
             # A definition cannot be destroyed safely, so a new overload takes its place.
-            public.operation = None
-            bypass.reset(public.op)
+            public.stand_for(None)
+            private.keep_hash(public.op.overloadpacket)
             public = Public(operation, signature, public.overload + 1)
             private.make_default(public.op.overloadpacket, public.op)
-        public.operation = _operations[operation.name] = operation
-        bypass.reset(public.op)
+        _operations[operation.name] = operation
+        public.stand_for(operation)
         _public[spec.qualified_name] = public
-        caches.note_declaration(spec.qualified_name, lambda: f"{operation.name}:{fingerprint(spec, backward)}")
+        not_overridden = overrides.absence_test(public.op)
+        caches.note_declaration(
+            spec.qualified_name, lambda: f"{operation.name}:{fingerprint(spec, backward)}:{not_overridden()}"
+        )
         return operation, public.op
 
 
@@ -88,18 +100,20 @@ def _operation(spec: Spec, backward: Backward | None, program: Program) -> Opera
     _versions[stem] += 1
     name = f"{stem}_v{_versions[stem]}"
     execute = Native(spec, name, program) if spec.form.compiled else functools.partial(python.run_wrapped, spec)
-    return _with_gradient(spec, name, execute, backward)
+    return _with_gradient(spec, name, execute, backward, PublicRoute(spec))
 
 
-def _with_gradient(spec: Spec, name: str, execute: Callable[..., Any], backward: Backward | None) -> Operation:
+def _with_gradient(
+    spec: Spec, name: str, execute: Callable[..., Any], backward: Backward | None, route: PublicRoute
+) -> Operation:
     def on_items(length: int) -> Operation:
-        own = backward and unrolled_backward(spec, backward, length)
-        return _with_gradient(unrolled(spec, length), f"{name}__n{length}", lists.on_items(spec, length, execute), own)
+        own, run = backward and unrolled_backward(spec, backward, length), lists.on_items(spec, length, execute)
+        return _with_gradient(unrolled(spec, length), f"{name}__n{length}", run, own, route)
 
-    if spec.lists:
-        return lists.ListOperation(spec, name, execute, on_items)
-    operation = Operation(spec, name, execute)
-    operation.gradient = _gradient(operation, backward)
+    operation = lists.ListOperation(spec, name, execute, on_items) if spec.lists else Operation(spec, name, execute)
+    operation.route = route
+    if not spec.lists:
+        operation.gradient = _gradient(operation, backward)
     return operation
 
 

@@ -181,19 +181,6 @@ Object* call_from_python(Object* handle, Object* const* objects, intptr_t count)
   }
 }
 
-// Stands in for an overload of torch.ops. `bound` holds the operator's handle, and what to call instead.
-Object* call_as_overload(Object* bound, Object* arguments, Object* keywords) {
-  const intptr_t count = python.tuple_size(arguments);
-  if (count <= max_arguments && !(keywords && python.is_true(keywords))) {
-    Object* objects[max_arguments];
-    for (intptr_t i = 0; i < count; ++i) objects[i] = python.get_item(arguments, i);
-    Object* const results = call_from_python(python.get_item(bound, 0), objects, count);
-    if (results != python.declined && results != python.records) return results;
-    python.release(results);
-  }
-  return python.call(python.get_item(bound, 1), arguments, keywords);
-}
-
 struct Method {  // a PyMethodDef
   const char* name;
   void* function;
@@ -203,15 +190,14 @@ struct Method {  // a PyMethodDef
 
 }  // namespace
 
-// Returns the PyMethodDef of call_from_python, or of call_as_overload; or null, if `size` is not that of an
-// Interpreter.
-OW_EXPORT const void* opwright_direct(const void* interpreter, int64_t size, int32_t as_overload) {
+// Returns the PyMethodDef of call_from_python; or null, if `size` is not that of an Interpreter. The last argument is
+// 0.
+OW_EXPORT const void* opwright_direct(const void* interpreter, int64_t size, int32_t) {
   if (size != sizeof python) return nullptr;
   memcpy(&python, interpreter, sizeof python);
-  constexpr int fast_call = 0x80, with_keywords = 0x1 | 0x2;  // METH_FASTCALL; METH_VARARGS | METH_KEYWORDS
-  static const Method methods[] = {{"direct", reinterpret_cast<void*>(call_from_python), fast_call, nullptr},
-                                   {"overload", reinterpret_cast<void*>(call_as_overload), with_keywords, nullptr}};
-  return &methods[as_overload != 0];
+  constexpr int fast_call = 0x80;  // METH_FASTCALL
+  static const Method method = {"direct", reinterpret_cast<void*>(call_from_python), fast_call, nullptr};
+  return &method;
 }
 
 }  // namespace ow::runtime

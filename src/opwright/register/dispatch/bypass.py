@@ -7,41 +7,38 @@ from typing import Any
 
 from opwright.register import private
 from opwright.register.direct import DECLINED, RECORDS
-from opwright.register.dispatch.target import Kernels
-
-_general: dict[Any, Callable[..., Any]] = {}  # by overload, the callee that serves any declaration
+from opwright.register.dispatch import saves
+from opwright.register.native import Native
 
 
 def install(
     op: Any,
-    current: Callable[[], Kernels],
-    complete: Callable[[tuple[Any, ...]], tuple[Any, ...]],
-    without_saves: Callable[[Any], Any],
+    native: Native | None,
+    not_overridden: Callable[[], bool],
+    complete: Callable[[tuple[Any, ...]], tuple[Any, ...]] | None = None,
 ) -> None:
-    """`complete` fills in default arguments."""
+    """Sends plain calls of `op` to `native`, or none if that is None.
 
-    if not (dispatch := private.callee(op)):
+    `complete` fills in default arguments. It is given for a public operator, which returns no saves.
+    """
+    dispatch = private.dispatcher_call(op)
+    if native is None:
+        private.override_method(op, "__call__", staticmethod(dispatch))
         return
+    spec, count = native.spec, len(native.spec.parameters)
+    kept = len(spec.results)
+    drops_saves, results = bool(complete and spec.saves), slice(kept) if kept > 1 else 0
 
     @private.untraced
     def call(*args: Any, **kwargs: Any) -> Any:
-        operation = current()
-        if kwargs or not (native := operation.native):
+        if kwargs or not not_overridden():
             return dispatch(*args, **kwargs)
-        outputs = native.direct(*complete(args))
+        outputs = native.direct(*(complete(args) if len(args) != count and complete else args))
         if outputs is DECLINED or outputs is RECORDS:
             return dispatch(*args)
-        if not operation.spec.saves and len(args) == len(operation.spec.parameters):
-            private.set_callee(op, native.as_overload(call))  # the next such call runs no Python at all
-            if current() is not operation:
-                reset(op)
-        return without_saves(outputs)
+        if drops_saves:
+            saves.offer(spec, outputs)
+            return outputs[results]
+        return outputs
 
-    _general[op] = call
-    reset(op)
-
-
-def reset(op: Any) -> None:
-    """For when the overload stands for another declaration."""
-    if op in _general:
-        private.set_callee(op, _general[op])
+    private.override_method(op, "__call__", staticmethod(call if kept else dispatch))

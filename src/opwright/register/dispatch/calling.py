@@ -57,6 +57,7 @@ _GLOBALS = {
     "_ow_tracing": private.jit_tracing,
     "_ow_autocasting": private.autocasting,
     "_ow_forward_state": private.forward_state,
+    "_ow_profiler_state": private.profiler_state,
     "_ow_blocks": modes.open_blocks,
 }
 
@@ -80,12 +81,12 @@ _REFUSAL = """\
 """
 # See register/varying.py, whose operator takes plain tensors and has first derivatives alone.
 _VARYING = """\
-        if _ow_varies({floats}) and not (_ow_transforms() or {in_dual_level}) and {plain}:
+        if _ow_varies({floats}) and not (_ow_transforms() or {in_dual_level}) and {plain} and _ow_own_kernels():
             return _ow_private_ops.{name}__varying({args}){results}
 """
 # The runtime itself tests the arguments, and whether anything watches; see register/direct.py.
 _DIRECT_PATH = """\
-        _ow_result = _ow_native.direct({args})
+        _ow_result = _ow_native.direct({args}){if_own}
         if _ow_result is not _ow_declined:
             if _ow_result is not _ow_records:
                 return _ow_result{results}
@@ -96,7 +97,7 @@ _DIRECT_PATH = """\
 _NATIVE_PATH = """\
         try:
             if {constant}:
-                return _ow_native.op({args}){results}
+                return {native}({args}){results}
             _ow_failed = False
         except _ow_exception as _ow_raised:
             _ow_native.raise_if_final(_ow_raised, ({args},))
@@ -129,6 +130,8 @@ def _source(operation: Dispatchable, public: bool) -> str:
         private.IN_DUAL_LEVEL,
         "_ow_blocks",
     ]
+    if public:
+        watchers += [private.PROFILING, "not _ow_not_overridden()"]
     if spec.form.has_shapes:
         watchers.append("_ow_autocasting()")
     unwatched = [f"_ow_type({t.name}) in _ow_sequences" for t in tensors if t.kind.is_list]
@@ -157,6 +160,7 @@ def _source(operation: Dispatchable, public: bool) -> str:
     fast_path = (_NATIVE_PATH if is_native else _PYTHON_PATH).format(
         args=args,
         results=results,
+        native="_ow_native.op" if public else f"(_ow_native.profiled if {private.PROFILING} else _ow_native.op)",
         records=not spec.mutated and spec.has_float_result,
         constant=f"({for_all_tensors('not {0}.requires_grad')}) or not _ow_grad_enabled()",
         unwrapped="not (_ow_dispatch_modes() or _ow_transforms() or _ow_tracing()) and "
@@ -165,6 +169,7 @@ def _source(operation: Dispatchable, public: bool) -> str:
     direct_path = _DIRECT_PATH.format(
         args=args,
         results=results,
+        if_own=" if _ow_not_overridden() else _ow_declined" if public else "",
         records=" and ".join([str(spec.has_float_result), *served]),
     )
     return _FUNCTION.format(
@@ -198,6 +203,9 @@ def caller(operation: Dispatchable, op: Any = None) -> Callable[..., Any]:
 
     scope = {**_GLOBALS, "_ow_operation": operation, "_ow_native": operation.execute, "_ow_dispatch": dispatch}
     scope.update(_ow_op=op, _ow_defaults=[parameter.default for parameter in spec.parameters])
+    if op and operation.route:
+        not_overridden = operation.route.not_overridden
+        scope.update(_ow_not_overridden=not_overridden, _ow_own_kernels=private.constant_in_graph(not_overridden))
     filename = f"<opwright {operation.name} call>" if op else f"<opwright {operation.name}>"
     return _define(spec.name, _source(operation, public=bool(op)), scope, filename)
 

@@ -8,10 +8,12 @@ from typing import Any
 import torch
 
 from opwright.register import modes, private, python, schema
-from opwright.register.dispatch import bypass, caches, sharding
+from opwright.register.dispatch import caches, overrides, saves, sharding
 from opwright.register.dispatch.target import Kernels
 from opwright.register.forms import autocast
 from opwright.register.schema import as_tuple, from_tuple
+
+_OWN_KEYS = ("CompositeExplicitAutograd", "Autograd", "FuncTorchBatched", "AutocastCPU", "AutocastCUDA")
 
 
 def register(
@@ -23,7 +25,7 @@ def register(
 ) -> Any:
     """`bind` is given for a public operator, which has defaults and shows no saves."""
     op = schema.define(namespace, name, signature, [torch.Tag.pt2_compliant_tag])
-    library = schema.fragment(namespace)
+    library, not_overridden = schema.fragment(namespace), overrides.absence_test(op)
 
     def complete(args: tuple[Any, ...]) -> tuple[Any, ...]:
         return bind(*args) if bind else args
@@ -32,14 +34,19 @@ def register(
         spec = current().spec
         return from_tuple(as_tuple(outputs)[: len(spec.results)]) if bind and spec.saves else outputs
 
+    def hand_over_saves(outputs: Any) -> Any:
+        if bind and current().spec.saves:
+            saves.offer(current().spec, outputs if len(current().spec.outputs) > 1 else (outputs,))
+        return without_saves(outputs)
+
     @private.untraced
     def run(*args: Any) -> Any:
-        return without_saves(current().run(*complete(args)))
+        return hand_over_saves(current().run(*complete(args)))
 
     @private.untraced
     def fake(*args: Any) -> Any:
         caches.note_tracing()
-        return without_saves(current().fake(*complete(args)))
+        return hand_over_saves(current().fake(*complete(args)))
 
     @private.untraced
     def autograd(keys: Any, *args: Any) -> Any:
@@ -51,7 +58,9 @@ def register(
         outputs = operation.autograd(keys, args)
         if outputs is not NotImplemented:
             return without_saves(outputs)
-        if private.only_backend_follows(keys):  # as in a compiled graph; this avoids a second call into Python
+        if not bind:
+            return operation.below_autograd(keys, args)
+        if private.only_backend_follows(keys) and not_overridden():  # this avoids a second call into Python
             with private.below_autograd():
                 return without_saves(operation.run(*args))
         return private.redispatch_below_autograd(op, keys, args)
@@ -59,7 +68,8 @@ def register(
     @private.untraced
     def batch(info: Any, axes: Any, *args: Any) -> Any:
         args = complete(args)
-        outputs = without_saves(from_tuple(current().batch(info.batch_size, [*axes, *[None] * len(args)], args)))
+        batched = current().batch(bool(bind), info.batch_size, [*axes, *[None] * len(args)], args)
+        outputs = without_saves(from_tuple(batched))
         return outputs, _first_axes(outputs)
 
     def autocasting(key: str) -> Callable[..., Any]:
@@ -70,7 +80,6 @@ def register(
 
         return kernel
 
-    bypass.install(op, current, complete, without_saves)
     library.impl(name, run, "CompositeExplicitAutograd")
     library.impl(name, autograd, "Autograd", with_keyset=True)
     private.register_fake(library, name, fake)
@@ -80,6 +89,8 @@ def register(
     if current().spec.mutated:  # torch's fallbacks for these expect the mutated tensor to be returned
         for key in ("Conjugate", "Negative"):
             library.impl(name, torch.library.fallthrough_kernel, key)
+    for key in _OWN_KEYS if bind else ():
+        private.allow_override(op, key)
     return op
 
 

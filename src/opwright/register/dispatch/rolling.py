@@ -14,7 +14,6 @@ from opwright.declare.spec import Spec
 from opwright.register import schema
 from opwright.register.dispatch import kernels
 from opwright.register.dispatch.target import Dispatchable
-from opwright.register.native import Native
 from opwright.register.schema import as_tuple, from_tuple
 
 
@@ -22,7 +21,6 @@ class Rolled:
     """Takes lists, and hands their items to the operation that `items` gives for their length."""
 
     autocasts = False
-    native: Native | None = None
 
     def __init__(self, spec: Spec, items: Callable[[int], Dispatchable]) -> None:
         self.spec, self._items = spec, items
@@ -52,8 +50,11 @@ class Rolled:
     def autograd(self, keys: Any, args: tuple[Any, ...]) -> Any:
         return self.call("autograd", args, keys)
 
-    def batch(self, size: int, axes: Sequence[Any], args: Sequence[Any]) -> Sequence[Any]:
-        outputs = self.call("batch", args, size, lists.unroll(self.spec.parameters, axes))
+    def below_autograd(self, keys: Any, args: tuple[Any, ...]) -> Any:
+        return self.call("below_autograd", args, keys)
+
+    def batch(self, public: bool, size: int, axes: Sequence[Any], args: Sequence[Any]) -> Sequence[Any]:
+        outputs = self.call("batch", args, public, size, lists.unroll(self.spec.parameters, axes))
         return outputs if len(self.spec.outputs) > 1 else [outputs] * len(self.spec.outputs)
 
 
