@@ -16,7 +16,6 @@ RAW_STRING = r'R"(?P<fence>[^\s()\\]{0,16})\((?s:.*?)\)(?P=fence)"'
 _COMMENT = r"//(?:\\\n|[^\n])*|/\*(?s:.*?)\*/"
 _LITERAL = r""""(?:\\(?s:.)|[^"\\\n])*"|(?<![0-9a-fA-F])'(?:\\.|[^'\\\n])+'"""
 _DECLARED = re.compile(rb"\A(?:.*\n)?[ \t]*(?://|/\*).*?\bcoding[:=][ \t]*([-\w.]+)")
-_LEGACY = ("gb18030", "big5", "cp932", "euc-jp", "cp949", "cp1251", "cp1252")
 
 
 def read_source(path: str | os.PathLike[str]) -> str:
@@ -64,11 +63,10 @@ def _decode_undeclared(data: bytes, name: str) -> str:
     text = _normalise(data.decode("gb18030", "replace"))
     lines = [number for number, line in enumerate(without_comments(text).split("\n"), 1) if not line.isascii()]
     if lines:
-        import chardet
+        import chardetng_py
 
-        sample = b"".join(re.findall(rb"[\x80-\xff]+[@-~]?", data))  # the ASCII of the code would outweigh these
-        guess = chardet.detect(sample, include_encodings=_LEGACY)["encoding"]
-        if guess != "GB18030" or "\ufffd" in text:
+        guess = chardetng_py.detect(data)
+        if guess != "gb18030" or "\ufffd" in text:
             raise BuildError(
                 f"{name}:{lines[0]}: the encoding is ambiguous: it is not UTF-8, and may be {guess}. Save the file as "
                 "UTF-8, or name its encoding in a first line such as `// coding: cp1252`, or in "
