@@ -1,10 +1,14 @@
-"""The overlap check of wrapped functions, against the addresses themselves."""
+"""The overlap check of kernels and of wrapped functions, against the addresses themselves."""
 
 import itertools
 import random
+from typing import Annotated
 
+import pytest
 import torch
+from torch import Tensor
 
+import opwright as ow
 from opwright.register.overlap import overlap, overlaps_itself
 
 
@@ -14,21 +18,51 @@ def addresses(tensor):
     return [start + byte for start in starts for byte in range(tensor.element_size())]
 
 
-def test_random_views():
+DTYPES = [torch.uint8, torch.int16, torch.float32]
+Any, Words = Annotated[Tensor, "*p"], Annotated[Tensor, "*q", torch.int16]
+lib = ow.Library("overlaps", code="template <class T> void nothing(ow::Out<T, 1>, ow::In<int16_t, 1>) {}")
+
+
+@lib.kernel(cpu="nothing", mutates_args=["a"], dtypes=DTYPES)
+def kernel(a: Any, b: Words) -> None: ...
+
+
+@lib.wrap(lambda a, b: None, mutates_args=["a"], dtypes=DTYPES)
+def wrapped(a: Any, b: Words) -> None: ...
+
+
+def refusal(op, a, b):
+    try:
+        op(a, b)
+    except RuntimeError as error:
+        return str(error).partition("a is mutated, but ")[2].removesuffix(" in memory. Pass a .clone().") or error
+    return None
+
+
+@pytest.mark.parametrize("op", [kernel, wrapped], ids=["kernel", "wrap"])
+def test_random_views(op):
     rng, memory, outcomes = random.Random(0), bytearray(4096), set()
 
-    def view():
-        dtype, rank = rng.choice([torch.uint8, torch.int16, torch.float32]), rng.randrange(4)
+    def view(dtype):
+        rank = rng.randrange(4)
         flat = torch.frombuffer(memory, dtype=dtype, offset=rng.randrange(40), count=512)
         return flat.as_strided(rng.choices(range(6), k=rank), rng.choices(range(20), k=rank))
 
-    for _ in range(3000):
-        a, b = view(), view()
+    for _ in range(6000):
+        a, b = view(rng.choice(DTYPES)), view(torch.int16)
         own = addresses(a)
         expected = len(set(own)) < len(own), not set(own).isdisjoint(addresses(b))
         assert (overlaps_itself(a), overlap(a, b)) == expected
+        assert refusal(op, a, b) == ("its elements overlap" if expected[0] else "overlaps b" if expected[1] else None)
         outcomes.add(expected)
     assert len(outcomes) == 4
+
+
+@pytest.mark.parametrize("op", [kernel, wrapped], ids=["kernel", "wrap"])
+def test_windows_beside_a_strided_view(op):
+    m = torch.zeros(12, dtype=torch.int16)
+    assert refusal(op, m[1::3], m[0:10:2].unfold(0, 2, 1)) == "overlaps b"
+    assert refusal(op, m[1::4], m[0:10:2].unfold(0, 2, 1)) is None
 
 
 def test_the_cost_does_not_grow_with_the_tensors():

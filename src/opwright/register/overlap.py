@@ -1,4 +1,8 @@
-"""Whether strided tensors share memory, decided from their sizes and strides alone."""
+"""Whether strided tensors share memory, decided from their sizes and strides alone.
+
+runtime/overlap.cpp has the same algorithm, for programs with no Python. This one is for wrapped functions, which need
+no compiler.
+"""
 
 from __future__ import annotations
 
