@@ -1,7 +1,10 @@
 """No false alarms: on torch's own operators, and on this project's examples."""
 
 import importlib
+import itertools
+from typing import Annotated
 
+import loops
 import pytest
 import torch
 from check.sound import operators
@@ -79,3 +82,42 @@ def test_a_straight_through_estimator_is_no_finding(lib):
     report = ow.check(quantised, only=["gradient"])
     assert not report.findings
     assert "gradient: finite differences, since the body calls detach()" in report.untried
+
+
+def test_offsets_of_a_loop_are_no_finding():
+    ow.check(loops.segment_mean, only=["gradient", "layouts", "training", "vmap"]).assert_ok()
+
+
+def ints(shape):
+    return Annotated[torch.Tensor, shape, torch.int64]
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_integer_tensors_that_cut_an_axis_are_made_valid(lib, seed):
+    Rows, Sums = Annotated[torch.Tensor, "rows width"], Annotated[torch.Tensor, "n width"]
+
+    def by_slices(x, fences):
+        return torch.stack([x[begin:end].sum(0) for begin, end in itertools.pairwise(fences.tolist())])
+
+    def by_owner(x, lengths):
+        owners = torch.arange(len(lengths)).repeat_interleave(lengths)
+        return x.new_zeros(len(lengths), x.shape[1]).index_add(0, owners, x)
+
+    @lib.wrap(lambda x, columns, fences: by_slices(x[columns], fences))
+    def csr(x: Rows, columns: ints("edges"), fences: ints("n+1")) -> Sums:
+        return by_owner(x[columns], fences.diff())
+
+    @lib.wrap(by_slices)
+    def named(x: Rows, indptr: ints("n")) -> Annotated[torch.Tensor, "n-1 width"]:
+        return by_owner(x, indptr.diff())
+
+    @lib.wrap(lambda x, sizes: torch.stack([part.sum(0) for part in x.split(sizes.tolist())]))
+    def counted(x: Rows, sizes: ints("n")) -> Sums:
+        return by_owner(x, sizes)
+
+    @lib.wrap(lambda x, fences: by_slices(x, fences.clamp_max(len(x) - 1)))
+    def loses_a_row(x: Rows, fences: ints("n+1")) -> Sums:
+        return by_owner(x, fences.diff())
+
+    found = [ow.check(op, seed=seed, only=["layouts"]).ok for op in (csr, named, counted, loses_a_row)]
+    assert found == [True, True, True, False]

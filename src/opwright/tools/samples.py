@@ -18,6 +18,7 @@ from opwright.declare.expressions import evaluate
 from opwright.declare.spec import REQUIRED, Parameter, Spec
 from opwright.errors import Error
 from opwright.program import hooks
+from opwright.tools import ragged
 from opwright.tools.tensors import map_tensors, tensors_in
 
 Shapes = list[tuple[int, ...]]
@@ -114,19 +115,33 @@ def declared_arguments(spec: Spec, *, seed: int, positive: bool, given: Mapping[
 def example_for(
     op: Any, seed: int, given: Mapping[str, Any], reference: Callable[..., Any] | None
 ) -> tuple[tuple[Any, ...], dict[str, Any]]:
-    """Arguments for an opwright operator: of both signs if it gives finite results for those, else from (0, 1)."""
+    """Arguments for an opwright operator: of both signs if it gives finite results for those, else from (0, 1).
+
+    Its integer tensors have the first of their possible meanings that it accepts.
+    """
     spec = spec_of(op)
     assert spec is not None
-    for positive in (False, True):
-        arguments = declared_arguments(spec, seed=seed, positive=positive, given=given)
+
+    def is_finite(arguments: Mapping[str, Any]) -> bool | None:
+        """None if the call is refused."""
         args, kwargs = map_tensors(torch.clone, split_arguments(spec, arguments))
-        with contextlib.suppress(RuntimeError, ValueError, AssertionError), warnings.catch_warnings():
+        with contextlib.suppress(RuntimeError, ValueError, IndexError, AssertionError), warnings.catch_warnings():
             warnings.simplefilter("ignore")
             with hooks.guarded(0):
                 results = (reference or spec.reference or op)(*args, **kwargs)
-            if all(t.isfinite().all() for t in tensors_in((results, args, kwargs))):
-                break
-    return split_arguments(spec, arguments)
+            return all(t.isfinite().all() for t in tensors_in((results, args, kwargs)))
+        return None
+
+    signed, positive = (
+        list(ragged.variants(spec, declared_arguments(spec, seed=seed, positive=is_positive, given=given), seed))
+        for is_positive in (False, True)
+    )
+    for with_signs, without in zip(signed, positive, strict=True):
+        if outcome := is_finite(with_signs):
+            return split_arguments(spec, with_signs)
+        if outcome is not None or is_finite(without) is not None:
+            return split_arguments(spec, without)
+    return split_arguments(spec, positive[0])
 
 
 def split_arguments(spec: Spec, arguments: Mapping[str, Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
