@@ -1,18 +1,24 @@
 """The example operators on a GPU, beside eager torch, torch.compile and a device-to-device copy.
 
 An elementwise operator has two targets: 85% of the copy's bandwidth, and no slower than torch.compile. The loop
-operators have one: twice the speed of torch.compile, in geometric mean. The exit status is 1 if one is missed.
+operators have one: twice the speed of torch.compile, in geometric mean. A row that fails is reported, and the others
+still run. The exit status is 1 if a row fails, or if a target is missed on a GPU.
 """
 
 import argparse
+import concurrent.futures
+import contextlib
 import functools
+import multiprocessing
 import statistics
 import sys
+import traceback
 from pathlib import Path
 
 import torch
 import torch._functorch.config
 
+import opwright as ow
 from opwright.tools.bench.timing import compare, copy_bandwidth, forward_backward
 from opwright.tools.tensors import tensors_in
 
@@ -28,16 +34,12 @@ import rms_norm
 SHARE_OF_COPY = 0.85
 LOOP_LEAD = 2
 NOISE = 0.02  # two timings this close count as equal
-
-
-def cases(count, dtype, device):
-    """Each operator with its inputs, and whether the targets apply to it."""
-    new = functools.partial(torch.randn, dtype=dtype, device=device)
-    for op, inputs in (("square", 1), ("my_op", 2), ("gelu", 1), ("swiglu", 2), ("mish", 1)):
-        yield getattr(pointwise, op), [new(count) for _ in range(inputs)], True
-    yield ncrelu.ncrelu, [new(count // 4096, 64, 64)], False
-    yield rms_norm.rms_norm, [new(count // 4096, 4096), new(4096).float()], False
-    yield recurrence.recurrence, [new(count // 4096, 8, 512).sigmoid_(), new(count // 4096, 8, 512)], False
+ELEMENTWISE = {"square": 1, "my_op": 2, "gelu": 1, "swiglu": 2, "mish": 1}  # with the number of inputs
+KERNELS = {  # each makes its operator and the inputs from a number of rows of 4096 elements
+    "ncrelu": lambda new, rows: (ncrelu.ncrelu, [new(rows, 64, 64)]),
+    "rms_norm": lambda new, rows: (rms_norm.rms_norm, [new(rows, 4096), new(4096).float()]),
+    "recurrence": lambda new, rows: (recurrence.recurrence, [new(rows, 8, 512).sigmoid_(), new(rows, 8, 512)]),
+}
 
 
 def passes(function, inputs, incoming):
@@ -50,8 +52,13 @@ def passes(function, inputs, incoming):
     }
 
 
-def measure(op, inputs, has_targets, seconds):
+def measure_bandwidth(name, dtype, device, options):
     """Prints a row for each pass. Returns how many missed a target."""
+    new = functools.partial(torch.randn, dtype=getattr(torch, dtype), device=device)
+    if name in ELEMENTWISE:
+        op, inputs = getattr(pointwise, name), [new(options.elements) for _ in range(ELEMENTWISE[name])]
+    else:
+        op, inputs = KERNELS[name](new, options.elements // 4096)
 
     def reference(*args):
         return op.reference(*args).to(args[0].dtype)
@@ -59,34 +66,57 @@ def measure(op, inputs, has_targets, seconds):
     torch.compiler.reset()
     incoming = torch.randn_like(op(*inputs))
     functions = {"opwright": op, "compile": torch.compile(reference, dynamic=False), "eager": reference}
-    rivals = {name: passes(function, inputs, incoming) for name, function in functions.items()}
+    rivals = {rival: passes(function, inputs, incoming) for rival, function in functions.items()}
     missed = 0
     saved = [] if op is pointwise.my_op else inputs  # a linear function's gradient does not depend on them
-    for name, read in (("forward", inputs), ("backward", [*saved, incoming])):
-        times = compare({rival: calls[name] for rival, calls in rivals.items()}, seconds=seconds, rounds=5)
-        traffic = sum(tensor.nbytes for tensor in [*read, *tensors_in(rivals["opwright"][name]())])
+    for step, read in (("forward", inputs), ("backward", [*saved, incoming])):
+        times = compare({rival: calls[step] for rival, calls in rivals.items()}, seconds=options.seconds, rounds=5)
+        traffic = sum(tensor.nbytes for tensor in [*read, *tensors_in(rivals["opwright"][step]())])
         own = times["opwright"].median
-        share = traffic / own / copy_bandwidth(traffic, device=str(incoming.device), seconds=seconds)
+        share = traffic / own / copy_bandwidth(traffic, device=device, seconds=options.seconds)
         met = share >= SHARE_OF_COPY and own <= times["compile"].median * (1 + NOISE)
-        missed += has_targets and not met
-        verdict = ("met" if met else "MISSED") if has_targets else ""
-        row(op.name, str(incoming.dtype).removeprefix("torch."), name, *times.values(), f"{share:.0%}", verdict)
+        missed += name in ELEMENTWISE and not met
+        verdict = ("met" if met else "MISSED") if name in ELEMENTWISE else ""
+        row(name, dtype, step, *times.values(), f"{share:.0%}", verdict)
     return missed
 
 
-def measure_loops(dtype, options):
-    """Prints a row for each loop operator. Returns whether the target was missed."""
-    leads, label = [], str(dtype).removeprefix("torch.")
-    for name in loop_inputs.MAKERS:
-        args = loop_inputs.arguments(name, dtype, scale=options.loop_scale, device=options.device)
-        functions = {"opwright": getattr(loops, name), **loop_operators.torch_rivals(name)}
-        steps = {rival: forward_backward(function, *args) for rival, function in functions.items()}
-        times = compare(steps, seconds=options.seconds, rounds=5, tolerance=loop_operators.tolerance(dtype))
-        leads.append(times.get("compile", times["eager"]).median / times["opwright"].median)
-        row(name, label, "both", times["opwright"], times.get("compile", ""), times["eager"], "", f"{leads[-1]:.2f}x")
-    mean = statistics.geometric_mean(leads)
-    row("loops, geometric", label, "both", "", "", "", "", f"{mean:.2f}x, {'met' if mean >= LOOP_LEAD else 'MISSED'}")
-    return mean < LOOP_LEAD
+def measure_loop(name, dtype, device, options):
+    """Prints a row. Returns the lead over torch.compile."""
+    kind, scale = getattr(torch, dtype), options.loop_scale
+    args = loop_inputs.arguments(name, kind, scale=scale, small=not scale, device=device)
+    functions = {"opwright": getattr(loops, name), **loop_operators.torch_rivals(name)}
+    steps = {rival: forward_backward(function, *args) for rival, function in functions.items()}
+    times = compare(steps, seconds=options.seconds, rounds=5, tolerance=loop_operators.tolerance(kind))
+    lead = times.get("compile", times["eager"]).median / times["opwright"].median
+    row(name, dtype, "both", times["opwright"], times.get("compile", ""), times["eager"], "", f"{lead:.2f}x")
+    return lead
+
+
+def in_worker(measure, name, dtype, options):
+    torch._functorch.config.donated_buffer = False  # which would forbid running one backward pass many times
+    with contextlib.ExitStack() as stack:
+        if options.emulate:  # nothing is learnt from compiling the rivals for the CPU
+            stack.enter_context(ow.emulate_cuda())
+            stack.enter_context(torch.compiler.set_stance(force_backend="aot_eager"))
+        return measure(name, dtype, "cpu" if options.emulate else "cuda", options)
+
+
+def each_row(measure, names, dtype, options):
+    """Yields what each row returns, or None if it fails. A CUDA error spoils its process, so a new one takes over."""
+    worker = None
+    for name in (name for name in names if not options.only or name in options.only):
+        worker = worker or concurrent.futures.ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
+        try:
+            yield worker.submit(in_worker, measure, name, dtype, options).result()
+        except Exception as error:
+            row(name, dtype, "", "", "", "", "", f"FAILED: {type(error).__name__}")
+            traceback.print_exc()
+            worker.shutdown()
+            worker = None
+            yield None
+    if worker:
+        worker.shutdown()
 
 
 def row(*cells):
@@ -95,27 +125,34 @@ def row(*cells):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--parts", nargs="+", choices=["bandwidth", "loops"], default=["bandwidth", "loops"])
+    parser.add_argument("--dtypes", nargs="+", choices=["float32", "bfloat16"], default=["float32", "bfloat16"])
+    parser.add_argument("--only", nargs="+", choices={*ELEMENTWISE, *KERNELS, *loop_inputs.MAKERS}, metavar="OPERATOR")
     parser.add_argument("--elements", type=int, default=2**28, help="in each input; a multiple of 4096")
-    parser.add_argument("--loop-scale", type=int, default=16, help="times the items of the CPU benchmark; 0 for none")
+    parser.add_argument("--loop-scale", type=int, default=16, help="times the items of the CPU benchmark; 0 for tiny")
     parser.add_argument("--seconds", type=float, default=0.15, help="for each timing")
-    parser.add_argument("--device", default="cuda", help="cpu tries out this script where there is no GPU")
+    parser.add_argument("--emulate", action="store_true", help="try out this script with no GPU; times mean nothing")
     options = parser.parse_args()
-    if options.device != "cpu" and not torch.cuda.is_available():
+    if not options.emulate and not torch.cuda.is_available():
         parser.error("no GPU is visible to torch")
-    torch._functorch.config.donated_buffer = False  # which would forbid running one backward pass many times
 
-    name = "CPU" if options.device == "cpu" else torch.cuda.get_device_name(options.device)
-    print(f"{name}, torch {torch.__version__}, {options.elements} elements")
+    machine = "The emulator" if options.emulate else torch.cuda.get_device_name()
+    print(f"{machine}, torch {torch.__version__}, {options.elements} elements")
     row("operator", "dtype", "pass", "opwright", "compile", "eager", "of copy", "targets")
-    missed = sum(
-        measure(*case, options.seconds)
-        for dtype in (torch.float32, torch.bfloat16)
-        for case in cases(options.elements, dtype, options.device)
-    )
-    if options.loop_scale:
-        missed += sum(measure_loops(dtype, options) for dtype in (torch.float32, torch.bfloat16))
-    print(f"{missed} rows missed a target.")
-    return bool(missed)
+    missed = failed = 0
+    for dtype in options.dtypes if "bandwidth" in options.parts else ():
+        found = list(each_row(measure_bandwidth, [*ELEMENTWISE, *KERNELS], dtype, options))
+        missed, failed = missed + sum(filter(None, found)), failed + found.count(None)
+    for dtype in options.dtypes if "loops" in options.parts else ():
+        found = list(each_row(measure_loop, loop_inputs.MAKERS, dtype, options))
+        failed += found.count(None)
+        if leads := list(filter(None, found)):
+            mean = statistics.geometric_mean(leads)
+            missed += mean < LOOP_LEAD
+            verdict = f"{mean:.2f}x over {len(leads)}, {'met' if mean >= LOOP_LEAD else 'MISSED'}"
+            row("loops, geometric", dtype, "both", "", "", "", "", verdict)
+    print(f"{failed} operators failed, and {missed} rows missed a target.")
+    return bool(failed or (missed and not options.emulate))
 
 
 if __name__ == "__main__":

@@ -30,7 +30,9 @@ def _soft_dtw(scale, small):
 
 def _bilinear(scale, small):
     batch, side, channels, count = (2, 5, 11, 13) if small else (8 * scale, 64, 32, 4096)
-    return torch.randn(batch, side, side, channels), torch.rand(batch, count, 2) * (side + 1) - 1
+    # Away from the edges of cells, where the gradient jumps and rounding decides on which side a point lies.
+    points = torch.randint(-1, side, (batch, count, 2)) + 0.25 + torch.rand(batch, count, 2) / 2
+    return torch.randn(batch, side, side, channels), points
 
 
 def _segment_mean(scale, small):
