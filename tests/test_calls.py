@@ -11,10 +11,12 @@ import torch
 from torch import Tensor
 from torch._dynamo.testing import CompileCounterWithBackend
 from torch.autograd import forward_ad
+from torch.fx.experimental.proxy_tensor import make_fx
 from torch.testing import assert_close
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import opwright as ow
+from opwright.register import checks
 
 Vector = Annotated[Tensor, "n"]
 CODE = """
@@ -61,6 +63,29 @@ def test_running_out_of_memory_reads_as_it_does_in_torch(noisy, lib):
     for call in (noisy, noisy.op):  # the runtime's words for a full GPU
         with pytest.raises(torch.OutOfMemoryError, match=r"calls::noisy: CUDA out of memory\."):
             call(x, 3)
+
+
+def test_an_allocation_that_fails_for_another_reason_says_so(noisy, monkeypatch):
+    def empty(*args, **kwargs):
+        raise RuntimeError("CUDA error: an illegal memory access was encountered")
+
+    x = torch.ones(1)
+    monkeypatch.setattr(torch, "empty", empty)
+    with pytest.raises(RuntimeError, match=r"noisy: cannot allocate \d+ bytes on cpu .*: CUDA error: an ill") as caught:
+        noisy(x, 1)
+    assert "out of memory" not in str(caught.value)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.int64])
+def test_a_cpu_number_is_not_copied_to_a_gpu(lib, dtype):
+    @lib.wrap(torch.mul)
+    def scale(a: Annotated[Tensor, "", dtype], x: Vector) -> Vector: ...
+
+    with torch._subclasses.FakeTensorMode():
+        args = torch.ones((), dtype=dtype), torch.empty(3, device="cuda")
+        graph = make_fx(lambda *args: checks.on_common_device(scale._spec, args))(*args)
+        assert [(each.is_cuda, each.dtype) for each in graph(*args)] == [(True, dtype), (True, torch.float32)]
+    assert "copy" not in graph.code
 
 
 def test_a_cpu_number_may_stand_beside_another_device(lib):

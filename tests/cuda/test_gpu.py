@@ -62,6 +62,40 @@ def test_graph_capture():
         assert_same(captured, training_step(x, weight))
 
 
+@pytest.fixture
+def noise(lib):
+    @lib.loop("out(i) = scale() * x(i) * seed.uniform(i);", over={"i": "n"})
+    def noise(x: Annotated[Tensor, "n"], scale: Annotated[Tensor, ""], seed: ow.Seed) -> Annotated[Tensor, "n"]: ...
+
+    return noise
+
+
+def test_cpu_numbers_do_not_wait_and_are_exact(noise):
+    x, scale, seed = torch.ones(64, device="cuda"), torch.tensor(2.0), torch.tensor(2**62 + 1)
+    expected = noise(x, scale.cuda(), seed.cuda())
+    torch.cuda._sleep(2 * 10**9)
+    actual, _ = noise(x, scale, seed), noise(x, scale, ow.seed())
+    assert not torch.cuda.current_stream().query(), "something waited for the GPU"
+    assert_same(actual, expected)
+
+
+def test_a_captured_seed_draws_anew(noise):
+    x, scale, graph = torch.ones(64, device="cuda"), torch.tensor(2.0), torch.cuda.CUDAGraph()
+    noise(x, scale, ow.seed())
+    with torch.cuda.graph(graph):
+        captured = noise(x, scale, ow.seed())
+    graph.replay()
+    first = captured.clone()
+    graph.replay()
+    assert not torch.equal(first, captured)
+    assert 1 < captured.max() < 2
+
+
+def test_a_full_gpu():
+    with pytest.raises(torch.OutOfMemoryError, match="pointwise::square: CUDA out of memory"):
+        pointwise.square(torch.ones(1, device="cuda").expand(2**44))
+
+
 def test_torch_compile():
     x, weight = inputs()
     model = lambda x: rms_norm.rms_norm(pointwise.mish(x), weight) * 2  # noqa: E731

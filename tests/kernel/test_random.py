@@ -121,3 +121,12 @@ def test_dropout_under_vmap_and_export():
 def test_check_makes_a_seed():
     report = ow.check(seeded_dropout)
     assert not report.findings, str(report)
+
+
+def test_a_seed_in_a_cuda_graph_is_drawn_on_the_gpu(monkeypatch):
+    with torch._subclasses.FakeTensorMode():
+        assert ow.seed().is_cpu
+        monkeypatch.setattr("opwright.seeds._is_capturing", lambda: True)
+        assert ow.seed().is_cuda
+    with pytest.raises(RuntimeError, match="would repeat one seed"):
+        ow.seed(generator=torch.Generator())

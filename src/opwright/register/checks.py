@@ -54,7 +54,16 @@ def leading_tensor(spec: Spec, args: Sequence[Any]) -> torch.Tensor:
 
 def on_common_device(spec: Spec, args: Sequence[Any]) -> list[Any]:
     device = common_device(spec, args)
-    return spec.unflatten(args, (slot if slot is None else slot.to(device) for slot in spec.flatten(args)))
+    return spec.unflatten(args, (slot if slot is None else _moved(slot, device) for slot in spec.flatten(args)))
+
+
+def _moved(tensor: torch.Tensor, device: torch.device) -> torch.Tensor:
+    """A number goes to a GPU as a kernel's argument. A copy would wait for the GPU, which a graph cannot capture."""
+    if tensor.device == device or device.type != "cuda":
+        return tensor.to(device)
+    if tensor.is_floating_point():  # autograd returns a product's gradient to the CPU
+        return torch.ones((), dtype=tensor.dtype, device=device) * tensor
+    return tensor.new_empty((), device=device).fill_(tensor)
 
 
 def dtype_error(spec: Spec, i: int, expected: str, got: torch.dtype) -> RuntimeError:

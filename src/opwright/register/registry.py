@@ -14,7 +14,7 @@ from opwright.declare.fingerprint import fingerprint
 from opwright.declare.lists import unrolled, unrolled_backward
 from opwright.declare.spec import Spec
 from opwright.errors import DeclarationError
-from opwright.register import lists, private, python, schema
+from opwright.register import lists, private, python, schema, services
 from opwright.register.autograd.authored import Authored
 from opwright.register.autograd.derived import Derived
 from opwright.register.autograd.loop import OfFunction
@@ -149,3 +149,4 @@ def _resolve(name: str) -> Any:
 
 
 getattr(torch.ops, schema.PRIVATE).__getattr__ = _resolve
+services.define()

@@ -157,7 +157,7 @@ void Call::check_lengths() {
   }
 }
 
-// As in torch, a CPU tensor with no dimensions may stand beside those of a GPU. It is copied there.
+// As in torch, a CPU tensor with no dimensions may stand beside those of a GPU. It is moved there.
 void Call::find_device() {
   const abi::Parameter* first = nullptr;
   int64_t first_position;
@@ -176,7 +176,7 @@ void Call::find_device() {
   each_input([&](Tensor& tensor, const abi::Parameter& parameter, int64_t) {
     if (!tensor || tensor.device.is_cuda() || tensor.dtype == unsupported) return;
     Tensor moved = Tensor::empty(parameter.name, tensor.sizes, tensor.dtype, device);
-    moved.copy_from(tensor);
+    moved.fill_from(tensor);
     tensor = static_cast<Tensor&&>(moved);
   });
 }

@@ -40,13 +40,29 @@ DType dtype_of(int32_t code) {
   return unsupported;
 }
 
-// In the words of torch's allocators, which batch-size finders look for. Python gives CUDA's its exception type.
+// torch's C interface gives no cause, so Python tries the allocation again. False in a program with no Python.
+bool find_allocation_error(int64_t bytes, Device device, std::string& cause) {
+  uint64_t stack[] = {uint64_t(bytes), uint64_t(int64_t(device.is_cuda() ? device.index : -1))};
+  if (torch_call_dispatcher("opwright::_allocation_error", "", stack, torch_version)) return false;
+  StringOpaque* const answer = reinterpret_cast<StringOpaque*>(stack[0]);
+  const char* text = "";
+  torch_string_c_str(answer, &text);
+  cause = text;
+  torch_delete_string(answer);
+  return true;
+}
+
+// A full memory is reported in the words of torch's allocators, which batch-size finders look for. Python gives
+// CUDA's its exception type.
 [[noreturn]] void refuse_allocation(const char* name, Sizes sizes, DType dtype, Device device) {
   const std::string what = join({name, ", of shape ", sizes, " and dtype ", dtype_name(dtype)});
   int64_t bytes = item_bytes(dtype);
   for (int64_t axis = 0; axis < sizes.rank; ++axis) {
     if (__builtin_mul_overflow(bytes, sizes[axis], &bytes)) fail({"the size of ", what, ", overflows."});
   }
+  std::string cause;
+  if (!find_allocation_error(bytes, device, cause) && device.is_cuda()) cause = "torch has printed the cause.";
+  if (!cause.empty()) fail({"cannot allocate ", bytes, " bytes on ", device.name(), " for ", what, ": ", cause});
   if (device.is_cuda()) {
     fail({cuda_full, " Tried to allocate ", bytes, " bytes on ", device.name(), " for ", what, "."});
   }
@@ -161,6 +177,19 @@ int64_t Tensor::span() const {
 }
 
 void Tensor::copy_from(const Tensor& source) { check(aoti_torch_copy_(handle_, source.handle_, 0), "copy a tensor"); }
+
+// The value travels as a kernel's argument. A copy would wait for the GPU, which a graph cannot capture.
+void Tensor::fill_from(const Tensor& number) {
+  const auto share = [](const Tensor& tensor) {
+    AtenTensorOpaque* handle;
+    check(aoti_torch_new_tensor_handle(tensor.handle_, &handle), "share a tensor");
+    return Tensor(handle);
+  };
+  Tensor target = share(*this), value = share(number);
+  uint64_t stack[] = {target.release(), value.release()};
+  check(torch_call_dispatcher("aten::fill_", "Tensor", stack, torch_version), "fill a tensor");
+  const Tensor returned(reinterpret_cast<AtenTensorOpaque*>(stack[0]));
+}
 
 Tensor Tensor::reinterpret(Sizes new_sizes, const int64_t* new_strides, int64_t offset) const {
   AtenTensorOpaque* handle;

@@ -56,6 +56,7 @@ class Tensor {
   bool is_contiguous() const;
   int64_t span() const;  // elements from the first to the last
   void copy_from(const Tensor& source);
+  void fill_from(const Tensor& number);  // which is on the CPU, and has no dimensions
   Tensor reinterpret(Sizes sizes, const int64_t* strides, int64_t offset) const;
 
   char* data;

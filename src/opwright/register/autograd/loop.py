@@ -9,21 +9,13 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-import torch
 from torch import Tensor
 
-from opwright.register import schema
 from opwright.register.native import Native
 from opwright.register.operation import Operation, lock
 from opwright.register.schema import as_tuple
 
 Tensors = Sequence[Tensor | None]
-
-# The runtime asks this before it lets CUDA code use atomics.
-schema.define(schema.PRIVATE, "_is_deterministic", "() -> bool")
-schema.fragment(schema.PRIVATE).impl(
-    "_is_deterministic", torch.are_deterministic_algorithms_enabled, "CompositeExplicitAutograd"
-)
 
 
 def _like(tangent: Tensor | None, primal: Any) -> Tensor | None:
