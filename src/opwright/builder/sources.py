@@ -63,7 +63,7 @@ def _decode_undeclared(data: bytes, name: str) -> str:
     text = _normalise(data.decode("gb18030", "replace"))
     lines = [number for number, line in enumerate(without_comments(text).split("\n"), 1) if not line.isascii()]
     if lines:
-        import chardetng_py
+        import chardetng_py  # type: ignore[import-untyped]
 
         guess = chardetng_py.detect(data)
         if guess != "gb18030" or "\ufffd" in text:
