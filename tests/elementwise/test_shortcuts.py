@@ -109,6 +109,20 @@ def test_each_function_runs_on_blocks(make_library):
     assert_close(*(vmap(grad_and_value(f))(x) for f in (lambda x: op(x, 2), reference)))
 
 
+@pytest.mark.parametrize("step", ["r = r * x + y / k;", "r = r > 1 ? x : r * x + y / k;"], ids=["blocks", "branch"])
+def test_bfloat16_with_an_int_parameter_is_float32_rounded_once(lib, step):
+    @lib.elementwise(f"T r = 0; for (int k = n; k > 0; --k) {step} return r;")
+    def op(x: Tensor, y: Tensor, n: int) -> Tensor: ...
+
+    def run(x, y, grad):
+        return (out := op(x.requires_grad_(), y.requires_grad_(), 4)), *torch.autograd.grad(out, (x, y), grad)
+
+    tensors = [torch.randn(1002).bfloat16()[1:] for _ in range(3)]
+    tensors[0][:3] = torch.tensor([math.nan, math.inf, -0.0])
+    expected = [each.bfloat16() for each in run(*(each.float() for each in tensors))]
+    assert_close(run(*tensors), expected, rtol=0, atol=0, equal_nan=True)
+
+
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
 def test_a_huge_angle_is_right_and_leaves_its_neighbours_alone(make_library, dtype):
     body = "return sin(x) > 2 ? y : std::sin(x) + y * cos(x);"

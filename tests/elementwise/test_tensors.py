@@ -74,6 +74,34 @@ def test_integers_follow_the_default_dtype():
         torch.set_default_dtype(torch.float32)
 
 
+@pytest.mark.parametrize("dtype", FLOATS)
+@pytest.mark.parametrize("shape", [(8, 16), (9, 19), (64, 40), (70, 333), (3, 200, 17)])
+def test_a_transposed_input(dtype, shape):
+    x = torch.randint(-20, 20, shape).to(dtype)
+    y = torch.randint(-20, 20, x.mT.shape).to(dtype).mT
+    assert torch.equal(my_op(x, y), 3 * x - y)
+    assert torch.equal(my_op(y, x), 3 * y - x)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+@pytest.mark.parametrize("length", [512, 544, 1056, 1057])
+def test_long_rows_with_gaps_or_one_value_for_each(dtype, length):
+    x, whole = (torch.randint(-20, 20, (3, 37, size)).to(dtype) for size in (length, length + 5))
+    for y in (whole[..., 5:], whole[..., :1], whole[0, :, :1], whole[0, 0, 5:]):
+        assert torch.equal(my_op(x, y), 3 * x - y)
+        assert torch.equal(my_op(y, x), 3 * y - x)
+        assert torch.equal(my_op(y.expand_as(x), whole[..., 1:2]), (3 * y - whole[..., 1:2]).expand_as(x))
+
+
+def test_a_sum_saves_nothing_and_its_gradients_have_their_inputs_shapes_and_dtypes():
+    x, y = torch.randn(4, 3, requires_grad=True), torch.randn(3).bfloat16().requires_grad_()
+    grad, saved = torch.randn(4, 3), []
+    with torch.autograd.graph.saved_tensors_hooks(saved.append, lambda _: None):
+        out = add(x, y)
+    assert not saved
+    torch.testing.assert_close(torch.autograd.grad(out, (x, y), grad), (grad, grad.sum(0).bfloat16()))
+
+
 def test_channels_last_stays_so():
     x = torch.randn(2, 5, 4, 3).contiguous(memory_format=torch.channels_last).requires_grad_()
     out = swiglu(x, torch.randn(5, 1, 1))

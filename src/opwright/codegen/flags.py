@@ -31,9 +31,12 @@ _GCC = (
 _CLANG = ("-mllvm", "-inline-threshold=100000", "-mllvm", "-unroll-threshold=4000", "-Wno-pass-failed")
 
 
-def elementwise_cflags(family: str) -> tuple[str, ...]:
-    """Return the flags for a unit that includes <opwright/elementwise.h>. `family` is "gcc" or "clang"."""
-    width = ("-mprefer-vector-width=512",) if platform.machine() == "x86_64" else ()
+def elementwise_cflags(family: str, memory_bound: bool = False) -> tuple[str, ...]:
+    """Return the flags for a unit that includes <opwright/elementwise.h>. `family` is "gcc" or "clang".
+
+    A loop that only waits for memory streams it faster with 256-bit vectors.
+    """
+    width = (f"-mprefer-vector-width={256 if memory_bound else 512}",) if platform.machine() == "x86_64" else ()
     return (*_COMMON, *ieee_cflags(family), *{"gcc": _GCC, "clang": _CLANG}[family], *width)
 
 

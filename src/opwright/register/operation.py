@@ -12,6 +12,7 @@ from torch import Tensor
 
 from opwright.declare.spec import Spec
 from opwright.register import checks, modes, private, python, schema
+from opwright.register.direct import DECLINED
 from opwright.register.dispatch import batching, bypass, calling, kernels, rolling
 from opwright.register.dispatch.public import PublicRoute
 from opwright.register.forms import fake
@@ -115,13 +116,13 @@ class Operation:
     def apply(self) -> Callable[..., Any]:
         count, execute, save = len(self.spec.parameters), self.execute, self.gradient.save
         gradients, strided = self.gradient.backward, torch.strided
-        execute = self.native.__call__ if self.native else execute  # quicker than calling the object
+        native = self.native
 
         def forward(ctx: Any, *args: Any) -> Any:
-            if len(args) == count:
-                outputs = execute(*args)
-            else:
+            if len(args) != count:
                 outputs, ctx.tangents = args[count].below(), args[count].tangents
+            elif not native or (outputs := native.direct(*args)) is DECLINED:  # grad mode is off, so it never records
+                outputs = execute(*args)
             ctx.set_materialize_grads(False)
             save(ctx, args[:count], outputs)
             return outputs

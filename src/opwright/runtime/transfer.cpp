@@ -46,16 +46,71 @@ void gather_any(S* block, const Patch& patch) {
   }
 }
 
+typedef float Eight __attribute__((vector_size(32), aligned(4), may_alias));
+
+#if defined(__clang__)
+#define OW_SHUFFLE(a, b, ...) __builtin_shufflevector(a, b, __VA_ARGS__)
+#else
+typedef int32_t Positions __attribute__((vector_size(32)));
+#define OW_SHUFFLE(a, b, ...) __builtin_shuffle(a, b, Positions{__VA_ARGS__})
+#endif
+
+// Transposes 8 by 8 values in registers: first single values, then pairs of them, then fours.
+template <class U>
+void transpose_square(float* __restrict to, int64_t to_stride, const U* from, int64_t from_stride) {
+  Eight a[8], b[8];
+#pragma GCC unroll 8
+  for (int i = 0; i < 8; ++i) {
+    float values[8];
+    const int64_t done = convert_natively(from + i * from_stride, values, 8);
+#pragma omp simd
+    for (int j = done; j < 8; ++j) values[j] = float(from[i * from_stride + j]);
+    a[i] = *reinterpret_cast<const Eight*>(values);
+  }
+#pragma GCC unroll 4
+  for (int i = 0; i < 8; i += 2) {
+    b[i] = OW_SHUFFLE(a[i], a[i + 1], 0, 8, 1, 9, 4, 12, 5, 13);
+    b[i + 1] = OW_SHUFFLE(a[i], a[i + 1], 2, 10, 3, 11, 6, 14, 7, 15);
+  }
+#pragma GCC unroll 4
+  for (int i = 0; i < 4; ++i) {
+    const int first = i / 2 * 4 + i % 2;
+    a[2 * i] = OW_SHUFFLE(b[first], b[first + 2], 0, 1, 8, 9, 4, 5, 12, 13);
+    a[2 * i + 1] = OW_SHUFFLE(b[first], b[first + 2], 2, 3, 10, 11, 6, 7, 14, 15);
+  }
+#pragma GCC unroll 4
+  for (int i = 0; i < 4; ++i) {
+    *reinterpret_cast<Eight*>(to + i * to_stride) = OW_SHUFFLE(a[i], a[i + 4], 0, 1, 2, 3, 8, 9, 10, 11);
+    *reinterpret_cast<Eight*>(to + (i + 4) * to_stride) = OW_SHUFFLE(a[i], a[i + 4], 4, 5, 6, 7, 12, 13, 14, 15);
+  }
+}
+
+// The patch has at least 8 rows and columns. The last square along each side overlaps the one before it.
+template <class U>
+void gather_transposed(float* __restrict block, const Patch& patch) {
+  const int64_t length = patch.length, rows = patch.rows, stride = patch.stride;
+  for (int64_t next = 0; next < length; next += 8) {
+    const int64_t column = next + 8 > length ? length - 8 : next;
+    const U* columns = reinterpret_cast<const U*>(patch.data) + column * stride;
+    // The processor cannot follow this many streams by itself.
+    for (int64_t i = 0; i < 8; ++i) __builtin_prefetch(columns + i * stride + 2 * rows, 0, 2);
+    for (int64_t next_row = 0; next_row < rows; next_row += 8) {
+      const int64_t row = next_row + 8 > rows ? rows - 8 : next_row;
+      transpose_square(block + row * length + column, length, columns + row, stride);
+    }
+  }
+}
+
 // Four columns at a time, so that each cache line is used up at once, and several are on their way.
-template <class S, class U>
-void gather_transposed(S* __restrict block, const Patch& patch) {
+template <class U>
+void gather_transposed(double* __restrict block, const Patch& patch) {
   const int64_t length = patch.length, stride = patch.stride;
   for (int64_t next = 0; next < length; next += 4) {
     const int64_t first = next + 4 > length ? length - 4 : next;
     const U* columns = reinterpret_cast<const U*>(patch.data) + first * stride;
     for (int64_t row = 0; row < patch.rows; ++row) {
 #pragma GCC unroll 4
-      for (int64_t i = 0; i < 4; ++i) block[row * length + first + i] = S(columns[i * stride + row]);
+      for (int64_t i = 0; i < 4; ++i) block[row * length + first + i] = double(columns[i * stride + row]);
     }
   }
 }
@@ -64,7 +119,7 @@ template <class S, class U>
 void gather_floats(S* __restrict block, const Patch& patch) {
   const int64_t length = patch.length, stride = patch.stride;
   if (length < 8) return gather_any<S, U>(block, patch);
-  if (patch.row_stride == 1 && patch.rows >= 8 && stride > 2) return gather_transposed<S, U>(block, patch);
+  if (patch.row_stride == 1 && patch.rows >= 8 && stride > 2) return gather_transposed<U>(block, patch);
   const U* run = reinterpret_cast<const U*>(patch.data);
   for (int64_t row = 0; row < patch.rows; ++row, run += patch.row_stride, block += length) {
     if (stride == 0) {

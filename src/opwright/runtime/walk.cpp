@@ -16,7 +16,8 @@ constexpr int64_t max_block = 1024;
 constexpr int64_t buffer_bytes = 64 << 10;
 constexpr int64_t grain = 16384;  // elements that are worth a thread
 constexpr int64_t max_tasks = 64;
-constexpr int64_t tile_rows = 16;  // floats in a cache line
+constexpr int64_t broadcast_block = 512;  // filling a longer buffer for each row would hold up the stores of results
+constexpr int64_t tile_rows = 16;         // floats in a cache line
 
 int64_t smaller(int64_t a, int64_t b) { return a < b ? a : b; }
 
@@ -47,6 +48,10 @@ class Blocks {
       bytes_[i] = element_bytes(walk.operands[i]);
       patches_[i].data = nullptr;
       in_place_ &= region.data[i] != nullptr;
+      const Walk::Operand& operand = walk.operands[i];
+      const bool is_broadcast = i < walk.inputs && operand.strides[0] == 0;
+      by_rows_ &= region.data[i] && operand.dtype == walk.compute && !operand.summed &&
+                  (is_broadcast || operand.strides[0] == 1);
       transposed_ |= region.data[i] && walk.operands[i].strides[0] >= tile_rows && walk.operands[i].strides[1] == 1;
       if (i < walk.inputs && !region.data[i]) memset(buffer(i), 0, capacity_ * sizeof(S));
     }
@@ -63,6 +68,9 @@ class Blocks {
       const int64_t whole_rows = index[0] ? 0 : smaller(left / sizes[0], sizes[1] - index[1]);
       if (transposed_ && whole_rows >= tile_rows && length * tile_rows > capacity_) {
         step_by_tiles(index, rows = tile_rows);
+      } else if (by_rows_ && whole_rows > 1 && length % lanes == 0 && length >= broadcast_block &&
+                 broadcast_block <= capacity_) {
+        step_by_rows(index, rows = whole_rows);
       } else {
         if (whole_rows && length <= capacity_ && length < (length % lanes ? 384 : 128)) {
           rows = smaller(capacity_ / length, whole_rows);
@@ -103,6 +111,50 @@ class Blocks {
     index[0] = 0;
   }
 
+  // Whole rows that lie in place, but for inputs that are one value for each row. Cheap bodies feel any more work here.
+  void step_by_rows(const int64_t* index, int64_t rows) {
+    const int32_t count = walk_.count;
+    const int64_t size = region_.sizes[0], block = in_place_ ? size : broadcast_block;
+    S* starts[abi::max_operands];
+    int64_t steps[abi::max_operands];  // from one block to the next
+    void* data[abi::max_operands];
+    for (int32_t i = 0; i < count; ++i) {
+      starts[i] = reinterpret_cast<S*>(region_.data[i]) + offset_of(i, index);
+      steps[i] = block * walk_.operands[i].strides[0];
+      patches_[i].data = nullptr;
+    }
+    for (int64_t row = 0; row < rows; ++row) {
+      for (int32_t i = 0; i < count; ++i) {
+        S* const start = starts[i] + row * walk_.operands[i].strides[1];
+        data[i] = steps[i] ? start : repeat(*start, buffer(i));
+      }
+      for (int64_t left = size;; left -= block) {
+        evaluate(smaller(block, left), data);
+        if (left <= block) break;
+        for (int32_t i = 0; i < count; ++i) data[i] = static_cast<S*>(data[i]) + steps[i];
+      }
+    }
+  }
+
+  static S* repeat(S value, S* values) {
+#pragma omp simd
+    for (int64_t j = 0; j < broadcast_block; ++j) values[j] = value;
+    return values;
+  }
+
+  int64_t offset_of(int32_t i, const int64_t* index) const {
+    int64_t offset = 0;
+    for (int32_t axis = 0; axis < walk_.rank; ++axis) offset += index[axis] * walk_.operands[i].strides[axis];
+    return offset;
+  }
+
+  bool may_retry() const { return entry_.has_headroom && entry_.signature->order > 0; }
+
+  void evaluate(int64_t count, void* const* data) {
+    entry_.loop(count, data, walk_.scalars, walk_.present);
+    if (may_retry() && has_overflowed()) mend_overflows<S>(walk_, entry_.loop, data, count);
+  }
+
   void step(const int64_t* index, int64_t length, int64_t rows) {
     const int64_t count = length * rows, padded = (count + lanes - 1) / lanes * lanes;
     const bool pairs = paired_ && rows == 1 && length % (2 * lanes) == 0;
@@ -112,8 +164,7 @@ class Blocks {
       data[i] = buffer(i);
       if (!region_.data[i]) continue;
       const Walk::Operand& operand = walk_.operands[i];
-      int64_t offset = 0;
-      for (int32_t axis = 0; axis < walk_.rank; ++axis) offset += index[axis] * operand.strides[axis];
+      const int64_t offset = offset_of(i, index);
       const Patch patch{region_.data[i] + offset * bytes_[i], length, rows, operand.strides[0], operand.strides[1]};
       Patch& held = patches_[i];
       if (operand.dtype == taken && !operand.summed && count == padded && patch.stride == 1 &&
@@ -128,14 +179,12 @@ class Blocks {
         for (int64_t j = count; j < padded; ++j) block[j] = block[0];
       }
     }
-    const bool may_retry = entry_.has_headroom && entry_.signature->order > 0;
     if (pairs) {
       entry_.pairs(count / 2, data, walk_.scalars, walk_.present);
-      if (may_retry && has_overflowed()) mend_overflows<bfloat16>(walk_, entry_.pairs, data, count);
+      if (may_retry() && has_overflowed()) mend_overflows<bfloat16>(walk_, entry_.pairs, data, count);
       return;
     }
-    entry_.loop(padded, data, walk_.scalars, walk_.present);
-    if (may_retry && has_overflowed()) mend_overflows<S>(walk_, entry_.loop, data, padded);
+    evaluate(padded, data);
     for (int32_t i = walk_.inputs; i < walk_.count; ++i) {
       if (!region_.data[i] || data[i] != buffer(i)) continue;
       const Walk::Operand& operand = walk_.operands[i];
@@ -148,6 +197,7 @@ class Blocks {
   const abi::Entry& entry_;
   const bool paired_;        // long rows go to the loop over pairs of bfloat16
   bool in_place_;            // no operand needs a buffer for a long row, so such a row needs no dividing
+  bool by_rows_ = true;      // the operands suit step_by_rows
   bool transposed_ = false;  // some operand runs along the second axis
   const int64_t capacity_;
   int64_t bytes_[abi::max_operands];

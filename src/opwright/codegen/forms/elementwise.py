@@ -30,10 +30,17 @@ def generate(request: Request) -> Generated:
         head = f"#define OW_PLAIN_NAMES\n{head}"
     if any("ow::" in text for text in (*helpers, form.body.text)):
         head += "#include <opwright/kernel.h>\n"  # the library's kernels may count on it
-    cflags = elementwise_cflags(request.compiler) if on_cpu else ("-O1",)
+    memory_bound = torch.bfloat16 not in request.dtypes and _is_cheap(form.body.text)
+    cflags = elementwise_cflags(request.compiler, memory_bound) if on_cpu else ("-O1",)
     glue = _glue(request.specs, request.place(form.body), request.dtypes, request.target, bool(helpers))
     cflags += ("-g",) if request.debug else ()
     return Generated(head, glue, cflags, "c++", True, ieee_cflags(request.compiler), "guards")
+
+
+def _is_cheap(body: str) -> bool:
+    """Whether the body is at most four additions and multiplications."""
+    is_plain = re.fullmatch(r"[\w\s.,;=+*()-]*", body) and not re.search(_CALL, body)
+    return bool(is_plain) and len(re.findall(r"[-+*]", body)) <= 4
 
 
 def built_together(spec: Spec, dtype: torch.dtype, target: Target) -> tuple[torch.dtype, ...]:
@@ -43,13 +50,8 @@ def built_together(spec: Spec, dtype: torch.dtype, target: Target) -> tuple[torc
 
 
 def _has_pair_loop(spec: Spec) -> bool:
-    """Other derivatives would gain too little for their build time.
-
-    A body with an int parameter may loop over it, and g++ vectorises across one such loop but not across two.
-    """
-    return spec.path in ((), ("vjp",)) and all(
-        parameter.kind is not INT for parameter in (spec.origin or spec).parameters
-    )
+    """Other derivatives would gain too little for their build time."""
+    return spec.path in ((), ("vjp",))
 
 
 def _glue(specs: Sequence[Spec], body: Text, dtypes: Sequence[torch.dtype], target: Target, helpers: bool) -> str:
@@ -120,6 +122,6 @@ def _entry(spec: Spec, dtype: torch.dtype, target: Target) -> str:
         function = f"{step.capitalize()}<{function}>"
     code = f"{'loop' if target == 'cpu' else 'nullptr, launch_elementwise'}<{function}, {cpp_type(accumulator(dtype))}>"
     if dtype is torch.bfloat16 and _has_pair_loop(spec):
-        code += f", nullptr, nullptr, loop<{function}, detail::Pair>"
+        code += f", nullptr, nullptr, pair_loop<{function}>()"
     key, table = signature.entry_key(spec), signature.signature_name(spec)
     return f'{{"{key}", &{table}, Target::{target}, {dtype_constant(dtype)}, {code}}}'

@@ -23,7 +23,7 @@ class Derived:
         spec = operation.spec
         self._tensors = spec.tensors
         self._count = len(spec.parameters) - bool(spec.path)  # without the mask of needed results
-        self._masks: dict[tuple[bool, ...], int] = {}  # the mask of needed results for each needs_input_grad
+        self._needs = functools.cache(self._mask)
         self._only_tensors = len(spec.tensors) == len(spec.parameters)
 
     def child(self, step: str) -> Operation:
@@ -42,7 +42,11 @@ class Derived:
         return self.child("vjp").call
 
     def save(self, ctx: Any, args: Sequence[Any], outputs: Any) -> None:
-        if self._only_tensors:
+        passes = self._native.passes and self._native.passes.get(outputs.dtype)
+        # A trace may outlive this body, so it calls the derivative.
+        if passes and not self._needs(ctx.needs_input_grad) & ~passes and not private.dispatch_modes():
+            ctx.passes_all = True  # every gradient is the incoming one, which autograd itself sums and casts
+        elif self._only_tensors:
             ctx.save_for_backward(*args)
         else:
             ctx.save_for_backward(*[args[i] for i in self._tensors])
@@ -51,9 +55,13 @@ class Derived:
     def backward(self, ctx: Any, *grads: Tensor | None) -> Sequence[Tensor | None]:
         if len(grads) == 1 and grads[0] is None:  # the compiled code counts on a sole cotangent
             return [None] * len(self.operation.spec.parameters)
-        tensors, wanted = ctx.saved_tensors, ctx.needs_input_grad
-        if (needs := self._masks.get(wanted)) is None:
-            needs = self._masks[wanted] = sum(wanted[i] << bit for bit, i in enumerate(self._tensors))
+        if self._native.passes and hasattr(ctx, "passes_all"):
+            return (
+                grads * self._count
+                if self._only_tensors
+                else self._spread([None] * self._count, grads * len(self._tensors))
+            )
+        tensors, needs = ctx.saved_tensors, self._needs(ctx.needs_input_grad)
         passed = self._passed(tensors, grads[0], needs) if self._native.passes else None
         for bit in passed or ():
             needs ^= 1 << bit
@@ -64,19 +72,21 @@ class Derived:
             found = list(map(passed.get, range(len(found)), found))
         return found if self._only_tensors else self._spread([None] * len(self.operation.spec.parameters), found)
 
+    def _mask(self, wanted: tuple[bool, ...]) -> int:
+        """The bits of the tensors that want a gradient."""
+        return sum(wanted[i] << bit for bit, i in enumerate(self._tensors))
+
     def _passed(self, tensors: Sequence[Tensor], grad: Any, needs: int) -> dict[int, Tensor]:
-        """By input, the gradients that equal the incoming one. They are reduced here if no other is needed."""
-        passes = self._native.passes.get(grad.dtype, 0)
-        if not needs & passes or private.dispatch_modes():  # a trace may outlive this body
+        """By input, the gradients that equal the incoming one, in shape and dtype too."""
+        passes = needs & self._native.passes.get(grad.dtype, 0)
+        if not passes or private.dispatch_modes():
             return {}
-        passed, shape = {}, grad.shape
-        for bit, tensor in enumerate(tensors):
-            if (needs & passes) >> bit & 1 and tensor.dtype is grad.dtype:
-                if tensor.shape == shape:
-                    passed[bit] = grad
-                elif not needs & ~passes:
-                    passed[bit] = grad.sum_to_size(tensor.shape)
-        return passed
+        shape = grad.shape
+        return {
+            bit: grad
+            for bit, tensor in enumerate(tensors)
+            if passes >> bit & 1 and tensor.dtype is grad.dtype and tensor.shape == shape
+        }
 
     def _spread(self, others: Sequence[Any], values: Sequence[Any]) -> list[Any]:
         """`others`, with these values in the places of the tensor parameters."""

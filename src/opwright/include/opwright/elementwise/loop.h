@@ -147,6 +147,30 @@ OW_INLINE void evaluate_blocks(int64_t count, S* const* data, const abi::Scalar*
   }
 }
 
+// A block holds the low halves of some pairs, and then their high halves.
+template <class F, int... K, int... I, int... O>
+OW_INLINE void evaluate_blocks(int64_t count, Pair* const* data, const abi::Scalar* scalars, uint64_t present,
+                               Indices<K...>, Indices<I...>, Indices<O...>) {
+  using Block = math::Block<float, K..., (sizeof...(K) + K)...>;
+  using Words = math::Block<uint32_t, K...>;
+  for (int64_t i = 0; i < count; i += Words::size) {
+    const auto load = [&](const Pair* pairs) {
+      const Words words = Words::load(reinterpret_cast<const uint32_t*>(pairs + i));
+      return Block::of(words.parts[K] << 16 ..., words.parts[K] & Pair::upper...);
+    };
+    const auto store = [&](const Block& block, Pair* pairs) {
+      alignas(vector_bytes) float values[Block::size];
+      block.store(values);
+#pragma omp simd
+      for (int j = 0; j < Words::size; ++j) pairs[i + j].set(values[j], values[Words::size + j]);
+    };
+    const Block in[] = {load(data[I])...};
+    Block out[F::outputs];
+    evaluate<F>(in, out, scalars, present);
+    (store(out[O], data[F::inputs + O]), ...);
+  }
+}
+
 template <class F, class S>
 OW_INLINE void evaluate_blocks(int64_t count, S* const* data, const abi::Scalar* scalars, uint64_t present) {
   // As many vectors as a strip has, and as leave the dual numbers room in the registers.
@@ -213,6 +237,17 @@ template <class F, class S>
 void loop(int64_t count, void* const* data, const abi::Scalar* scalars, uint64_t present) {
   static_assert(F::inputs + F::outputs <= abi::max_operands, "this derivative has too many inputs and outputs");
   detail::evaluate_arrays<F, S>(count, data, scalars, present, detail::IndicesTo<F::inputs + F::outputs>());
+}
+
+// The loop over pairs of bfloat16, or null. A body may loop over an int parameter, and g++ vectorises across one such
+// loop but not across two.
+template <class F>
+constexpr abi::Loop* pair_loop() {
+  if constexpr (detail::integers<F> == 0 || detail::takes_blocks<F>) {
+    return loop<F, detail::Pair>;
+  } else {
+    return nullptr;
+  }
 }
 
 }  // namespace ow

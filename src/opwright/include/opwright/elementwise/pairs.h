@@ -7,6 +7,8 @@
 namespace ow::detail {
 
 struct Pair {
+  static constexpr uint32_t upper = 0xffff0000u;
+
   uint16_t halves[2];
 
   OW_INLINE float low() const { return math::from_bits(word() << 16); }
@@ -18,8 +20,6 @@ struct Pair {
   }
 
  private:
-  static constexpr uint32_t upper = 0xffff0000u;
-
   OW_INLINE uint32_t word() const {
     uint32_t both;
     __builtin_memcpy(&both, halves, sizeof both);
