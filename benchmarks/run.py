@@ -16,6 +16,7 @@ import overhead
 import startup
 import targets
 import torch
+import workload_report
 from report import SIZES
 
 from opwright.builder.toolchain import compilers, isa
@@ -28,6 +29,7 @@ SECTIONS = {
     "bandwidth": elementwise.bandwidth,
     "kernels": kernels.kernels,
     "loops": loop_operators.speed,
+    "workloads": workload_report.targets,
     "peers": loop_peers.peers,
     "tapes": loop_operators.memory,
     "calls": overhead.calls,
@@ -35,11 +37,18 @@ SECTIONS = {
     "builds": startup.builds,
     "loads": startup.loads,
 }
+PARTS = {  # of the section "workloads"; they run only when named
+    "workload-speed": workload_report.speed,
+    "workload-passes": workload_report.passes,
+    "workload-memory": workload_report.memory,
+    "workload-builds": workload_report.builds,
+}
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("sections", nargs="*", metavar="SECTION", help=f"any of {', '.join(SECTIONS)} (default: all)")
+    known = SECTIONS | PARTS
+    parser.add_argument("sections", nargs="*", metavar="SECTION", help=f"any of {', '.join(known)} (default: all)")
     parser.add_argument("--only", nargs="+", metavar="OPERATOR")
     parser.add_argument("--sizes", nargs="+", choices=SIZES, default=list(SIZES))
     parser.add_argument("--threads", nargs="+", type=int, default=sorted({1, torch.get_num_threads()}))
@@ -47,11 +56,11 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=3, help="of each build")
     parser.add_argument("--json", type=Path, help="also write the figures that chart.py draws")
     options = parser.parse_args()
-    if unknown := set(options.sections) - set(SECTIONS):
+    if unknown := set(options.sections) - set(known):
         parser.error(f"there is no section {unknown.pop()}")
     compiler = compilers.host_compiler()
     print(f"torch {torch.__version__}, {compiler.family} {compiler.version}, {platform.machine()} with {isa.host()}")
-    figures = {name: SECTIONS[name](options) for name in options.sections or SECTIONS}
+    figures = {name: known[name](options) for name in options.sections or SECTIONS}
     if options.json:
         options.json.write_text(json.dumps(figures, indent=1))
 
