@@ -8,6 +8,8 @@ from pathlib import Path
 import pytest
 
 import opwright as ow
+from opwright.compiler import pipeline
+from opwright.compiler.verify import verify
 
 try:
     from hypothesis import HealthCheck, settings
@@ -20,6 +22,7 @@ else:
     settings.load_profile("seeded")
 
 _names = itertools.count()
+pipeline.observer = lambda name, procedure: verify(procedure)
 
 
 def pytest_configure(config):

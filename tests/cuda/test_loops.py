@@ -79,7 +79,7 @@ def histogram(
 
 
 def test_atomics_give_way_to_deterministic_algorithms():
-    x, index = torch.randn(4000) * torch.rand(4000).mul(10).exp(), torch.randint(3, (4000,))
+    x, index = torch.randn(4000).double() * torch.rand(4000).mul(10).exp(), torch.randint(3, (4000,))
 
     def in_two_orders():
         found = []
@@ -102,7 +102,7 @@ def compile_for_two_archs(op, dtype):
     options = dataclasses.replace(recipe.options, cuda_cflags=(*recipe.options.cuda_cflags, "--resource-usage"))
     log = building.build(dataclasses.replace(recipe, options=options, cuda_archs=("8.0", "9.0"))).log.read_text()
     assert "warning" not in log
-    assert set(re.findall(r"Compiling entry function '\w+vjp_kernel\w+' for '(\w+)'", log)) == {"sm_80", "sm_90"}
+    assert set(re.findall(r"Compiling entry function '\w+vjp\d*_kernel\w+' for '(\w+)'", log)) == {"sm_80", "sm_90"}
     assert set(re.findall(r"(\d+) bytes spill", log)) == {"0"}
 
 

@@ -12,10 +12,6 @@ from typing import Annotated
 import torch
 from torch import Tensor
 
-from opwright.compiler import ir
-from opwright.compiler.optimise import schedule
-from opwright.compiler.optimise.lanes import Lanes
-
 CODE = """
 constexpr int STRIDE = 2;
 template <class T> T leaky(T x, int k) {
@@ -324,22 +320,13 @@ class Body:
         return [torch.tensor(numbers(scope[name]), dtype=torch.float64) for name in ("out", "total")]
 
 
-def force_lanes(choice):
-    """A stand-in for schedule.choose, which puts lanes on an item index or on inner loops whatever that costs."""
+def any_option(seed):
+    """A stand-in for Chooser.pick, which takes any legal way to run a loop, whatever it costs."""
 
-    def choose(procedure, adds_commute=True):
-        if choice < len(procedure.items) and Lanes(schedule.item_loop(procedure, procedure.items[choice])).is_possible:
-            return schedule.Schedule(choice, frozenset())
-        return schedule.Schedule(None, frozenset(loops(procedure.body, adds_commute)))
+    def pick(chooser, loop, options):
+        return random.Random(f"{seed} {loop.label}").choice([*options, options[-1]])
 
-    def loops(block, adds_commute):
-        for statement in block.statements:
-            if isinstance(statement, ir.For) and schedule.inner_lanes(statement, adds_commute):
-                yield statement
-            else:
-                yield from (each for inner in ir.blocks(statement) for each in loops(inner, adds_commute))
-
-    return choose
+    return pick
 
 
 def check(body, op, second_order=True, device="cpu"):

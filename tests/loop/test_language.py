@@ -169,7 +169,7 @@ def test_integer_dtypes_and_one_item(lib):
     assert half_sums(torch.tensor([99.0, 100, 2])).tolist() == [49.5, 99.5, 100.5]
 
 
-def test_half_types_sum_in_float_and_read_back_rounded(lib):
+def test_half_types_sum_and_read_back_in_float(lib):
     @lib.loop(
         "total() += x(i); out(i) = x(i) + 0.001; out(i) = (out(i) - x(i)) * 100;",
         over={"i": "n"},
@@ -179,7 +179,7 @@ def test_half_types_sum_in_float_and_read_back_rounded(lib):
 
     total, out = op(torch.ones(4096, dtype=torch.bfloat16))
     assert total == 4096
-    assert not out.any()
+    assert_close(out, torch.full_like(out, 0.1))
 
 
 @pytest.mark.parametrize("values", [[1, 3, 3, 2, 3], [2, 2], [5], [-math.inf, 1, 1], [*range(70), 69, 3, 69]])
@@ -244,7 +244,7 @@ def test_a_branch_on_a_carried_value_that_starts_alike_in_all_lanes(lib):
     def op(x: Matrix) -> Annotated[Tensor, "m"]: ...
 
     x = torch.randn(6, 50, dtype=torch.float64)
-    assert "OW_LANES" in op.source()
+    assert "loop::Vec" in op.source()
     assert_close(op(x), serial_twin(op._spec)(x))
 
 
@@ -374,5 +374,4 @@ def test_ow_check_finds_two_items_that_assign_one_element(lib):
     def scatter(x: Vector, index: Integers) -> Vector: ...
 
     (finding,) = ow.check(scatter, torch.ones(4), torch.tensor([0, 2, 1, 2]), only=["serial"]).findings
-    assert finding.kind == "race"
-    assert "the items (i = 1) and (i = 3) both reach out(2)" in finding.message
+    assert "two items assign or read one element of out" in finding.message

@@ -8,7 +8,7 @@ import torch
 from loop import random_bodies
 
 import opwright as ow
-from opwright.compiler.optimise import schedule
+from opwright.compiler.schedule.choose import Chooser
 from opwright.program.serial import serial_twin
 
 
@@ -27,7 +27,7 @@ def seeds(quick, slow):
 @pytest.mark.parametrize("seed", seeds(range(4), range(4, 14)))
 def test_values_and_derivatives(make_library, compiler, monkeypatch, seed):
     if seed % 4:  # any schedule must be right, not only the one that looks cheapest
-        monkeypatch.setattr(schedule, "choose", random_bodies.force_lanes(seed % 4 - 1))
+        monkeypatch.setattr(Chooser, "pick", random_bodies.any_option(seed))
     body = random_bodies.Body(seed + 100 * (compiler == "clang++"))
     random_bodies.check(body, body.declare(make_library(code=random_bodies.CODE)), second_order=seed % 2 == 0)
 
@@ -71,7 +71,7 @@ def test_serial_cpp_has_the_integers_and_the_zeros_of_a_body(make_library, compi
 @pytest.mark.parametrize("seed", seeds(range(30, 32), range(32, 40)))
 def test_emulated_cuda(make_library, monkeypatch, seed):
     if seed % 2:
-        monkeypatch.setattr(schedule, "choose", random_bodies.force_lanes(2))
+        monkeypatch.setattr(Chooser, "pick", random_bodies.any_option(seed))
     body = random_bodies.Body(seed)
     op = body.declare(make_library(code=random_bodies.CODE))
     for order in ("forward", "reverse", 7):

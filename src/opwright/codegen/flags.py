@@ -41,22 +41,22 @@ def elementwise_cflags(family: str, memory_bound: bool = False) -> tuple[str, ..
 
 
 def loop_cflags(family: str) -> tuple[str, ...]:
-    """Return the flags for the generated code of a loop operator, whose vector loops are short and have no branches."""
+    """Return the flags for the generated code of a loop operator, whose vectors are explicit."""
     gcc = (
-        "-ftree-vectorize",
-        "-fvect-cost-model=dynamic",
-        "-fno-tree-loop-distribute-patterns",
+        # Only the loops that are marked as SIMD are vectorised.
         "-fno-tree-slp-vectorize",
-        "-fno-tree-ter",
-        "-fno-thread-jumps",
         "--param=vect-epilogues-nomask=0",
+        "-fno-thread-jumps",
+        # Vectors of several registers are large structs, and must become separate variables.
         "--param=sra-max-scalarization-size-Ospeed=4096",
+        # A math function vectorises only once it is inlined.
         "--param=max-inline-insns-single=1000",
         "--param=inline-unit-growth=1000",
         "--param=large-function-growth=10000",
+        "-Wno-psabi",
     )
-    width = ("-mprefer-vector-width=512",) if platform.machine() == "x86_64" else ()
-    return ("-O2", "-fwrapv", *(gcc if family == "gcc" else ("-Wno-pass-failed",)), *width)
+    clang = ("-Wno-pass-failed", "-fno-slp-vectorize", "-mllvm", "-inline-threshold=1000")
+    return ("-O2", "-fwrapv", "-fopenmp-simd", *(gcc if family == "gcc" else clang))
 
 
 def kernel_cflags(family: str) -> tuple[str, ...]:

@@ -7,6 +7,7 @@ from typing import Literal, NamedTuple
 
 import torch
 
+from opwright.declare.demand import Demand
 from opwright.declare.spec import Spec, Target, Text
 
 
@@ -18,6 +19,8 @@ class Request(NamedTuple):
     debug: bool
     place: Callable[[Text], Text]  # gives C++ written in Python the position that diagnostics should name
     helpers: Callable[[], Sequence[Text]]  # reads the library's C++ files and its `code`
+    level: str  # the CPU's instruction set
+    demand: Demand | None  # of a loop operator. None asks for all that a wheel needs
 
 
 class Generated(NamedTuple):

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
+from opwright.compiler import ir
 from opwright.compiler.builder import Builder
-from opwright.compiler.ir import Allocate, Block, Buffer, Check, For, Grow, If, Procedure, Statement, Store, Value
+from opwright.compiler.ir import Action, Allocate, Block, Buffer, Carried, Check, For, Grow, If, Procedure, Store, Value
 
 
 class Copier:
@@ -19,10 +20,17 @@ class Copier:
 
     def __getitem__(self, value: Value) -> Value:
         """The latest copy of a value of the source."""
-        return value if value.is_invariant else self.values[value]
+        return value if value.block is None else self.values[value]
 
     def each(self, values: Iterable[Value]) -> tuple[Value, ...]:
-        return tuple(self[value] for value in values)
+        return tuple([self[value] for value in values])
+
+    def optional(self, value: Value | None) -> Value | None:
+        return value and self[value]
+
+    def passed(self, value: Value, target: Value) -> Value:
+        """The copy of a value that a branch or a loop hands on to `target`."""
+        return self[value]
 
     def buffer(self, buffer: Buffer) -> Buffer:
         return self.buffers.get(buffer, buffer)
@@ -38,40 +46,58 @@ class Copier:
         for statement in block.statements:
             self.statement(statement)
 
-    def statement(self, statement: Statement) -> None:
+    def statement(self, statement: ir.Statement) -> None:
         self.builder.place = statement.place
         match statement:
             case Value():
                 copy = self.load(statement) if statement.op == "load" else self.operation(statement)
-                if not copy.is_invariant:
-                    copy.name = copy.name or statement.name
+                if copy.block and not copy.name:
+                    copy.name = statement.name
                 self.values[statement] = copy
             case Store():
                 self.store(statement)
-            case Allocate(buffer):
-                self.allocate(buffer)
-            case Grow(buffer, size):
-                self.builder.append(Grow(self.buffer(buffer), self[size]))
-            case Check(condition, message):
-                self.builder.check(self[condition], *(p if isinstance(p, str) else self[p] for p in message))
+            case Allocate():
+                self.allocate(statement.buffer)
+            case Grow():
+                self.grow(statement)
+            case Check():
+                self.check(statement)
+            case Action():
+                self.action(statement)
             case If():
                 self.branch(statement)
             case For():
                 self.loop(statement)
 
     def operation(self, value: Value) -> Value:
-        return self.builder.emit(value.op, *self.each(value.args), type=value.type, attribute=value.attribute)
+        lanes = value.lanes if value.op in ("ramp", "lanes_less", "splat") else 0
+        args = self.each(value.args)
+        return self.builder.emit(value.op, *args, type=value.type, attribute=value.attribute, lanes=lanes)
 
     def load(self, load: Value) -> Value:
-        return self.builder.load(self.buffer(load.attribute), self.each(load.args))
+        return self.builder.load(self.buffer(load.attribute), self.each(load.args), self.optional(load.mask))
 
     def store(self, store: Store) -> None:
-        buffer, index = self.buffer(store.buffer), self.each(store.index)
-        self.builder.store(buffer, index, self[store.value], store.combine)
+        buffer, index, mask = self.buffer(store.buffer), self.each(store.index), self.optional(store.mask)
+        copy = self.builder.store(buffer, index, self[store.value], store.combine, mask)
+        copy.spills = store.spills and copy.adds
 
     def allocate(self, buffer: Buffer) -> None:
         self.buffers[buffer] = dataclasses.replace(buffer, shape=self.each(buffer.shape))
         self.builder.append(Allocate(self.buffers[buffer]))
+
+    def grow(self, grow: Grow) -> None:
+        self.builder.append(Grow(self.buffer(grow.buffer), self[grow.size]))
+
+    def check(self, check: Check) -> None:
+        self.builder.check(self[check.condition], *(p if isinstance(p, str) else self[p] for p in check.message))
+
+    def action(self, action: Action) -> None:
+        buffers = [self.buffer(each) for each in action.buffers]
+        copy = self.builder.act(
+            action.op, buffers, self.each(action.args), action.attribute, self.optional(action.mask)
+        )
+        copy.spills = action.spills
 
     def branch(self, source: If) -> None:
         condition = self[source.condition]
@@ -88,7 +114,7 @@ class Copier:
 
     def arm(self, source: If, block: Block) -> list[Value]:
         self.block(block)
-        return list(self.each(block.yields))
+        return list(map(self.passed, block.yields, source.results))
 
     def after_branch(self, source: If, results: list[Value]) -> None:
         self.values.update(zip(source.results, results, strict=False))
@@ -96,18 +122,79 @@ class Copier:
     def loop(self, source: For) -> For:
         changed = [each for each in source.carried if each.next is not each.value]
         for each in source.carried:
-            self.values[each.value] = self.values[each.result] = self[each.initial]
-        with self.builder.loop(source.count and self[source.count], source.index.name) as loop:
-            self.values[source.index], loop.is_parallel = loop.index, source.is_parallel
-            copies = [self.builder.carry(loop, self[each.initial], each.value.name) for each in changed]
-            for each, copy in zip(changed, copies, strict=True):
-                self.values[each.value], self.values[each.result], copy.ordered = copy.value, copy.result, each.ordered
+            self.values[each.value] = self.values[each.result] = self.passed(each.initial, each.value)
+        with self.builder.loop(self.optional(source.count), source.index.name, self.launch(source)) as loop:
+            self.values[source.index] = loop.index
+            loop.is_parallel, loop.is_item, loop.label = source.is_parallel, source.is_item, source.label
+            copies = self.carry(loop, changed, [self.values[each.value] for each in changed])
             self.body(source, loop)
             for each, copy in zip(changed, copies, strict=True):
-                copy.next = self[each.next]
-            loop.proceed = source.proceed and self[source.proceed]
+                copy.next = self.passed(each.next, each.value)
+            loop.proceed = self.optional(source.proceed)
         self.values[source.iterations] = self.builder.iterations(loop)
         return loop
 
+    def launch(self, source: For) -> ir.Launch | None:
+        if source.launch is None:
+            return None
+        shares = tuple(share._replace(buffer=self.buffer(share.buffer)) for share in source.launch.shares)
+        return source.launch._replace(shares=shares)
+
+    def carry(self, loop: For, sources: Sequence[Carried], initials: Sequence[Value]) -> list[Carried]:
+        """Gives the new loop a copy of each carried value."""
+        copies = {}
+        for each, initial in zip(sources, initials, strict=True):
+            copies[each] = copy = self.builder.carry(loop, initial, each.value.name, self.lanes(each))
+            self.values[each.value], self.values[each.result] = copy.value, copy.result
+        for each, copy in copies.items():
+            copy.ordered, copy.follows = each.ordered, copies.get(each.follows) if each.follows else None
+            copy.reduction = each.reduction if copy.follows or not each.follows else ""
+        return list(copies.values())
+
+    def lanes(self, carried: Carried) -> int:
+        return carried.value.lanes
+
     def body(self, source: For, loop: For) -> None:
         self.block(source.body)
+
+
+class Shadowing(Copier):
+    """Computes a second value beside some of the source's, such as a tangent, and takes it through loops and branches.
+
+    A subclass says which values have one, and what it is for the others, and fills `shadows` as it copies operations.
+    """
+
+    prefix = ""  # of the shadows' names
+
+    def __init__(self, source: Procedure) -> None:
+        super().__init__(source)
+        self.shadows: dict[Value, Value] = {}
+
+    def has_shadow(self, value: Value) -> bool:
+        raise NotImplementedError
+
+    def default(self, value: Value) -> Value:
+        raise NotImplementedError
+
+    def shadow(self, value: Value) -> Value:
+        return self.shadows.get(value) or self.default(value)
+
+    def arm(self, source: If, block: Block) -> list[Value]:
+        values = super().arm(source, block)
+        pairs = zip(source.results, block.yields, strict=True)
+        return values + [self.shadow(value) for result, value in pairs if self.has_shadow(result)]
+
+    def after_branch(self, source: If, results: list[Value]) -> None:
+        super().after_branch(source, results)
+        self.shadows.update(zip(filter(self.has_shadow, source.results), results[len(source.results) :], strict=True))
+
+    def body(self, source: For, loop: For) -> None:
+        shadowed = [each for each in source.carried if self.has_shadow(each.value)]
+        twins = [
+            self.builder.carry(loop, self.shadow(each.initial), self.prefix + each.value.name) for each in shadowed
+        ]
+        for each, twin in zip(shadowed, twins, strict=True):
+            self.shadows[each.value], self.shadows[each.result] = twin.value, twin.result
+        self.block(source.body)
+        for each, twin in zip(shadowed, twins, strict=True):
+            twin.next = self.shadow(each.next)

@@ -4,72 +4,80 @@ from __future__ import annotations
 
 from opwright.compiler import ir
 from opwright.compiler.copier import Copier
-from opwright.compiler.ir import Allocate, Block, Buffer, Check, For, Grow, If, Procedure, Role, Statement, Store, Value
+from opwright.compiler.ir import Action, Block, Buffer, For, If, Procedure, Role, Statement, Value
 
 
 def remove(procedure: Procedure) -> Procedure:
-    """Prunes `procedure` in place, and returns a simplified copy."""
-    for _ in range(2):  # simplifying leaves more that is dead
-        procedure = Copier(_pruned(procedure)).run()
-    return _pruned(procedure)
-
-
-def _pruned(procedure: Procedure) -> Procedure:
-    live = _live(procedure)
-
-    def prune(block: Block) -> None:
-        block.statements = [statement for statement in block.statements if statement in live]
-        for statement in block.statements:
-            if isinstance(statement, For):
-                statement.carried = [each for each in statement.carried if each.value in live]
-            elif isinstance(statement, If):
-                kept = [result in live for result in statement.results]
-                for values in (statement.results, statement.then.yields, statement.otherwise.yields):
-                    values[:] = [value for value, keep in zip(values, kept, strict=True) if keep]
-            for inner in ir.blocks(statement):
-                prune(inner)
-
-    prune(procedure.body)
-    procedure.tensors = [each for each in procedure.tensors if each.role is not Role.SCRATCH or each in live]
+    """Prunes `procedure` in place. If anything was dead, it returns a simplified copy."""
+    for _ in range(3):  # simplifying may leave more that is dead
+        if not prune(procedure):
+            break
+        procedure = Copier(procedure).run()
+    prune(procedure)
     return procedure
 
 
-def _live(procedure: Procedure) -> set[Statement | Buffer]:
-    needs: dict[Statement | Buffer, list[Statement | Buffer]] = {}
-    waiting: list[Statement | Buffer] = [*procedure.with_role(Role.OUTPUT)]
+def prune(procedure: Procedure) -> bool:
+    """Works in place, and returns whether it changed the shape of a loop or a branch."""
+    live, reshaped = _live(procedure), False
 
-    def link(user: Statement | Buffer, *used: Statement | Buffer | None) -> None:
-        needs.setdefault(user, []).extend(each for each in used if each)
+    def visit(block: Block) -> None:
+        nonlocal reshaped
+        kept = [statement for statement in block.statements if statement in live]
+        reshaped |= any(not isinstance(each, Value) or not kept for each in block.statements if each not in live)
+        block.statements = kept
+        for statement in kept:
+            if isinstance(statement, For):
+                statement.carried = [each for each in statement.carried if each.value in live]
+                reshaped |= any(each.next is each.value for each in statement.carried)
+                if launch := statement.launch:
+                    statement.launch = launch._replace(shares=tuple(s for s in launch.shares if s.buffer in live))
+            elif isinstance(statement, If):
+                used = [result in live for result in statement.results]
+                for values in (statement.results, statement.then.yields, statement.otherwise.yields):
+                    values[:] = [value for value, keep in zip(values, used, strict=True) if keep]
+            for inner in ir.blocks(statement):
+                visit(inner)
+
+    visit(procedure.body)
+    procedure.tensors = [each for each in procedure.tensors if each.role is not Role.SCRATCH or each in live]
+    return reshaped
+
+
+def _live(procedure: Procedure) -> set[Statement | Buffer]:
+    needs: dict[Statement | Buffer, list[Statement | Buffer | None]] = {}
+    waiting: list[Statement | Buffer] = [*procedure.with_role(Role.OUTPUT)]
 
     def visit(block: Block, owner: Statement | None) -> None:
         for statement in block.statements:
-            link(statement, owner)
-            match statement:
-                case If():
-                    link(statement, statement.condition)
-                    for i, result in enumerate(statement.results):
-                        link(result, statement, statement.then.yields[i], statement.otherwise.yields[i])
-                case For():
-                    link(statement, statement.count, statement.proceed)
-                    link(statement.iterations, statement)
-                    for each in statement.carried:
-                        link(each.result, each.value)
-                        link(each.value, statement, each.initial, each.next)
-                case Value():
-                    link(statement, *statement.args, statement.attribute if statement.op == "load" else None)
-                case Store() | Allocate() | Grow():
-                    link(statement.buffer, statement)
-                    link(statement, *ir.operands(statement))
-                case Check():
-                    link(statement, *ir.operands(statement))
+            if isinstance(statement, Value):
+                buffer = statement.attribute if statement.op == "load" else None
+                needs[statement] = [owner, *statement.args, statement.mask, buffer]
+            elif isinstance(statement, If):
+                needs[statement] = [owner, statement.condition]
+                for i, result in enumerate(statement.results):
+                    needs[result] = [statement, statement.then.yields[i], statement.otherwise.yields[i]]
+                visit(statement.then, statement)
+                visit(statement.otherwise, statement)
+            elif isinstance(statement, For):
+                needs[statement] = [owner, statement.count, statement.proceed]
+                needs[statement.iterations] = [statement]
+                for each in statement.carried:
+                    needs[each.result], needs[each.value] = [each.value], [statement, each.initial, each.next]
+                visit(statement.body, statement)
+            else:
+                buffers = ir.buffers(statement)
+                needs[statement] = [owner, *ir.operands(statement), *buffers]
+                if not buffers or (isinstance(statement, Action) and statement.op in ("claim", "prefetch")):
                     waiting.append(statement)
-            for inner in ir.blocks(statement):
-                visit(inner, statement)
+                else:
+                    needs.setdefault(buffers[0], []).append(statement)
 
     visit(procedure.body, None)
     live = set(waiting)
     while waiting:
-        fresh = set(needs.get(waiting.pop(), ())) - live
-        live |= fresh
-        waiting += fresh
+        for each in needs.get(waiting.pop(), ()):
+            if each is not None and each not in live:
+                live.add(each)
+                waiting.append(each)
     return live

@@ -1,87 +1,222 @@
-"""Which values depend on which, and which accesses can meet at one element."""
+"""Which values depend on which, and which accesses can reach the same element."""
 
 from __future__ import annotations
 
+import collections
 import itertools
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from opwright.compiler import ir, ranges
-from opwright.compiler.ir import Block, Buffer, For, If, Site, Store, Value
+from opwright.compiler.ir import ONE, Block, Buffer, For, If, Site, Store, Value
+from opwright.compiler.operations import OPERATIONS
+
+Node = Value | Buffer
+MAX_SITES = 48  # of one buffer, among which all pairs are compared
+_PERIODIC = ("add", "sub", "mul", "mod", "and", "xor", "select", "eq", "ne", "not", "convert")
 
 
-def dependents(
-    block: Block, sources: Iterable[Value | Buffer], passes: Callable[[Value], bool] = lambda value: True
-) -> set[Value | Buffer]:
-    """The values and buffers that data flows into from `sources`, through those values that `passes` accepts."""
-    edges: dict[Value | Buffer, list[Value | Buffer]] = {}
-
-    def connect(target: Value | Buffer, *origins: Value | Buffer) -> None:
-        if isinstance(target, Buffer) or passes(target):
-            for origin in origins:
-                edges.setdefault(origin, []).append(target)
-
+def _edges(block: Block) -> Iterator[tuple[Node, Sequence[Node]]]:
+    """Each value or buffer, with those that data flows into it from."""
     for statement in ir.walk(*block.statements):
         match statement:
             case Value():
-                connect(statement, *statement.args, *([statement.attribute] if statement.op == "load" else []))
+                yield statement, (*statement.args, statement.attribute) if statement.op == "load" else statement.args
             case Store():
-                connect(statement.buffer, statement.value, *statement.index)
+                yield statement.buffer, (statement.value, *statement.index)
+            case ir.Action() if statement.buffers:
+                yield statement.buffers[0], (*statement.buffers[1:], *statement.args)
             case If():
-                for result, a, b in zip(
-                    statement.results, statement.then.yields, statement.otherwise.yields, strict=True
-                ):
-                    connect(result, a, b)
+                arms = zip(statement.then.yields, statement.otherwise.yields, strict=True)
+                yield from zip(statement.results, arms, strict=True)
             case For():
                 for each in statement.carried:
-                    connect(each.value, each.initial, each.next)
-                    connect(each.result, each.value)
-    found = set(sources)
+                    yield from ((each.value, (each.initial, each.next)), (each.result, (each.value,)))
+
+
+def _reached(edges: dict[Node, list[Node]], starts: Iterable[Node], passes: Callable[[Value], bool]) -> set[Node]:
+    found = set(starts)
     waiting = list(found)
     while waiting:
-        fresh = set(edges.get(waiting.pop(), ())) - found
-        found |= fresh
-        waiting += fresh
+        for each in edges.get(waiting.pop(), ()):
+            if each not in found and (isinstance(each, Buffer) or passes(each)):
+                found.add(each)
+                waiting.append(each)
     return found
 
 
-def separating_axis(sites: Sequence[Site], index: Value, is_item: bool = False) -> int | None:
-    """An axis on which all these accesses agree, and which differs for each value of `index`."""
-    for axis, value in enumerate(sites[0].index):
-        if all(site.index[axis] is value for site in sites) and ranges.stride(value, index, others_invariant=is_item):
-            return axis
-    return None
+def dependents(block: Block, sources: Iterable[Node], passes: Callable[[Value], bool] = lambda _: True) -> set[Node]:
+    """The values and buffers that data flows into from `sources`, through those values that `passes` accepts."""
+    edges: dict[Node, list[Node]] = collections.defaultdict(list)
+    for target, origins in _edges(block):
+        for origin in origins:
+            edges[origin].append(target)
+    return _reached(edges, sources, passes)
 
 
-def conflicts(loop: For, adds_commute: bool = True) -> list[Buffer]:
-    """The buffers through which one iteration may affect another."""
-    own = {each.buffer for each in ir.walk(*loop.body.statements) if isinstance(each, ir.Allocate)}
-    return [
-        buffer
-        for buffer, sites in ir.sites(loop.body).items()
-        if buffer not in own
-        and any(site.is_store for site in sites)
-        and not (adds_commute and all(site.adds for site in sites))
-        and separating_axis(sites, loop.index) is None
-    ]
+def origins(block: Block, targets: Iterable[Node], passes: Callable[[Value], bool] = lambda _: True) -> set[Node]:
+    """The reverse: the values and buffers that data flows from into `targets`."""
+    edges: dict[Node, list[Node]] = collections.defaultdict(list)
+    for target, found in _edges(block):
+        edges[target] += found
+    return _reached(edges, targets, passes)
+
+
+def use_counts(*statements: ir.Statement) -> collections.Counter[Value]:
+    return collections.Counter(value for each in ir.walk(*statements) for value in ir.operands(each))
+
+
+def slice_of(block: Block, values: Iterable[Value]) -> list[ir.Statement]:
+    """The statements of the block itself that these values are computed by."""
+    needed, kept = set(values), []
+    for statement in reversed(block.statements):
+        if not needed.isdisjoint(ir.defined(statement)):
+            kept.append(statement)
+            needed.update(value for each in ir.walk(statement) for value in ir.operands(each))
+    return kept[::-1]
+
+
+# Pairs of indices. `is_uniform` says of a value whether both accesses see the same number for it.
+
+
+def uniform_in(loop: For) -> Callable[[Value], bool]:
+    """For two iterations of this loop."""
+    return lambda value: not loop.body.contains(value)
+
+
+def differ(a: Value, b: Value) -> bool:
+    """Whether they are never equal, as t and t + 1 are, or t % 3 and (t + 1) % 3."""
+    if (offset := ranges.offset(a, b)) is not None:
+        return offset != 0
+    counters: set[Value] = set()
+    if not (_is_periodic(a, counters) and _is_periodic(b, counters)) or len(counters) != 1:
+        return False
+    return all(_at(a, number) != _at(b, number) for number in range(-24, 24))
+
+
+def _is_periodic(value: Value, counters: set[Value], depth: int = 0) -> bool:
+    """Whether it is computed from short remainders of counters, so that it repeats every 12 steps at most."""
+    if value.number is not None or depth > 12 or value.op not in _PERIODIC:
+        return value.number is not None
+    period = (value.args[-1].number or 0) + (value.op == "and")
+    if (value.op == "mod" and period in (2, 3, 4)) or (value.op == "and" and period in (2, 4)):
+        form = ranges.terms(value.args[0])
+        if not any(each.op in ("mod", "and", "select") for each in form) and abs(form.get(ONE, 0)) <= 6:
+            counters.update(each for each in form if each is not ONE)
+            return True
+    return not value.type.is_float and all(_is_periodic(arg, counters, depth + 1) for arg in value.args)
+
+
+def _at(value: Value, counter: int) -> int:
+    if value.number is not None or value.op not in _PERIODIC:
+        return counter if value.number is None else int(value.number)
+    args = [_at(arg, counter) for arg in value.args]
+    evaluate = OPERATIONS[value.op].evaluate
+    return int(evaluate(*args)) if evaluate else args[0] if value.type is ir.INT else int(bool(args[0]))
+
+
+def _ranges_apart(a: Value, b: Value, is_uniform: Callable[[Value], bool]) -> bool:
+    """Whether one stays below a uniform point and the other does not, as j and j + half do."""
+
+    def is_below(low: Value, high: Value) -> bool:
+        point = {value: factor for value, factor in ranges.linear(high).items() if is_uniform(value)}
+        above = ranges.combine(ranges.linear(high), point, 1, -1)
+        below = ranges.combine(point, ranges.combine(ranges.linear(low), {ONE: 1}), 1, -1)
+        return ranges.proves(above) and ranges.proves(below)
+
+    return is_below(a, b) or is_below(b, a)
+
+
+def are_disjoint(a: Site, b: Site, is_uniform: Callable[[Value], bool]) -> bool:
+    """Whether they never reach the same element."""
+    pairs = [(x, y) for x, y in zip(a.index, b.index, strict=True) if x is not y]
+    if any(is_uniform(x) and is_uniform(y) and differ(x, y) for x, y in pairs):
+        return True
+    return any(_ranges_apart(x, y, is_uniform) for x, y in pairs)
+
+
+def _determines(a: ranges.Linear, b: ranges.Linear, index: Value, is_uniform: Callable[[Value], bool]) -> bool:
+    """Whether two forms, each at its own value of `index`, can be equal only if those values are.
+
+    That holds for 2 * i + 1 and 2 * i + 1, and for i * m + j and i * m + k where j and k run from 0 to before m.
+    """
+    common = {value: factor for value, factor in a.items() if value is not ONE and b.get(value) == factor}
+    shared = {value: factor for value, factor in common.items() if is_uniform(value)}
+    a, b = (ranges.combine(each, shared, 1, -1) for each in (a, b))
+    if set(a) - {ONE} == {index} and a == b:
+        return True
+    for lead, factor in common.items():
+        if lead in shared:
+            continue
+        digit, base = lead, {ONE: abs(factor)}
+        if lead.op == "mul" and abs(factor) == 1 and any(map(is_uniform, lead.args)):
+            digit, scale = lead.args[:: -1 if is_uniform(lead.args[0]) else 1]
+            base = ranges.linear(scale)
+        rests = [ranges.combine(each, {lead: factor}, 1, -1) for each in (a, b)]
+        highest = ranges.combine(base, {ONE: -1})
+        if all(ranges.proves(rest) and ranges.proves(ranges.combine(highest, rest, 1, -1)) for rest in rests):
+            upper = ranges.terms(digit)
+            if (digit is index or digit is not lead) and _determines(upper, upper, index, is_uniform):
+                return True
+            if _determines(rests[0], rests[1], index, is_uniform):
+                return True
+    return False
+
+
+def separates(a: Site, b: Site, index: Value, is_uniform: Callable[[Value], bool]) -> bool:
+    """Whether the two reach different elements wherever `index` differs between them."""
+    pairs = list(zip(a.index, b.index, strict=True))
+    if any(x is index and y is index for x, y in pairs):
+        return True
+    forms = ((ranges.terms(x), ranges.terms(y)) for x, y in pairs if not (is_uniform(x) or is_uniform(y)))
+    return any(_determines(x, y, index, is_uniform) for x, y in forms) or are_disjoint(a, b, is_uniform)
+
+
+def clashes(
+    sites: Sequence[Site], index: Value, is_uniform: Callable[[Value], bool], commute: bool = False
+) -> Iterator[tuple[Site, Site]]:
+    """The pairs that may reach one element at different values of `index`, and of which one writes.
+
+    With `commute`, two that combine values in the same way do not count.
+    """
+    distinct = list({(site.index, site.is_store, site.combine): site for site in sites}.values())
+    if commute and len({site.combine for site in distinct}) == 1 and distinct[0].combine:
+        return
+    if any(all(site.index[axis] is index for site in distinct) for axis in range(len(distinct[0].index))):
+        return
+    for a, b in itertools.combinations_with_replacement(distinct, 2):
+        if not (a.is_store or b.is_store) or (commute and a.combine and a.combine == b.combine):
+            continue
+        if len(distinct) > MAX_SITES or not separates(a, b, index, is_uniform):
+            yield a, b
+
+
+def outer_sites(loop: For) -> dict[Buffer, list[Site]]:
+    """The accesses in a loop to the buffers that it writes and that outlive an iteration."""
+    own = {each.buffer for each in ir.walk(loop) if isinstance(each, ir.Allocate)}
+    found = ir.sites(loop.body).items()
+    return {buffer: sites for buffer, sites in found if buffer not in own and any(site.is_store for site in sites)}
+
+
+def conflicts(loop: For, commute: bool = True) -> list[tuple[Site, Site]]:
+    """For each buffer through which one iteration may affect another, a pair of accesses that shows it."""
+    found = (
+        next(clashes(sites, loop.index, uniform_in(loop), commute and not buffer.ordered), None)
+        for buffer, sites in outer_sites(loop).items()
+    )
+    return [pair for pair in found if pair]
 
 
 def is_injective(*sites: Site) -> bool:
     """Whether one item never reaches the same element twice through these sites."""
-    # Each loop needs an axis that no loop inside it moves. Then the indices can be recovered from the outside in.
-    repeats = any(separating_axis([site], loop.index) is None for site in sites for loop in site.loops)
-    return not repeats and all(_are_disjoint(a, b) for a, b in itertools.combinations(sites, 2))
+    if len(sites) > MAX_SITES:
+        return False
+    if not all(separates(site, site, loop.index, uniform_in(loop)) for site in sites for loop in site.loops):
+        return False
 
+    def is_uniform(value: Value) -> bool:
+        return value.block is None or value.block.parent is None
 
-def _are_disjoint(a: Site, b: Site) -> bool:
-    """Whether some axis has a fixed point that one stays below and the other does not, as j and j + half have."""
-
-    def is_below(low: Value, high: Value) -> bool:
-        point = {value: factor for value, factor in ranges.linear(high).items() if value.is_invariant}
-        above = ranges.combine(ranges.linear(high), point, 1, -1)
-        below = ranges.combine(point, ranges.combine(ranges.linear(low), {ir.ONE: 1}), 1, -1)
-        return ranges.proves(above) and ranges.proves(below)
-
-    return any(is_below(x, y) or is_below(y, x) for x, y in zip(a.index, b.index, strict=True))
+    return all(are_disjoint(a, b, is_uniform) for a, b in itertools.combinations(sites, 2))
 
 
 def covers(site: Site, items: Sequence[Value]) -> bool:
@@ -90,9 +225,17 @@ def covers(site: Site, items: Sequence[Value]) -> bool:
         return False
     indices = [*items, *(loop.index for loop in site.loops)]
     for value, size in zip(site.index, site.buffer.shape, strict=True):
+        if value is ir.ZERO and size is ONE:
+            continue
         forms = ranges.linear(value), ranges.difference(size, value, -1)  # upwards, downwards
-        whole = [each for each in indices if {each: 1} in forms and not ranges.difference(each.attribute, size)]
+        whole = [each for each in indices if {each: 1} in forms and _is_count(each.attribute, size)]
         if not whole:
             return False
         indices.remove(whole[0])
     return not indices
+
+
+def _is_count(count: Value, size: Value) -> bool:
+    """The count may be max(size, 0), as that of a reversed loop is."""
+    is_clamped = count.op == "max" and count.args[1] is ir.ZERO
+    return ranges.offset(count, size) == 0 or (is_clamped and ranges.offset(count.args[0], size) == 0)

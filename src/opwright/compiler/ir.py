@@ -1,28 +1,36 @@
-"""The structured SSA form. Values are assigned once; loops and branches are statements that hold blocks."""
+"""The structured SSA form. Values are assigned once; loops and branches are statements that hold blocks.
+
+docs/compiler.md shows it as text. Vectors, masks and launches appear only once a schedule has been applied.
+"""
 
 from __future__ import annotations
 
 import enum
-from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 
 class Type(enum.Enum):
-    REAL = "real"  # the compute type, and the only one with derivatives
-    DOUBLE = "double"  # arithmetic on literals and integers, such as n * 0.5
+    REAL = "real"  # the compute type
+    DOUBLE = "double"
     INT = "int"  # 64 bits
     BOOL = "bool"
+
+    __hash__ = object.__hash__  # Enum's own runs in Python, and types are hashed for every value
+
+    @property
+    def is_float(self) -> bool:
+        return self is REAL or self is DOUBLE
 
 
 REAL, DOUBLE, INT, BOOL = Type
 
 
-@dataclass(eq=False, repr=False)
+@dataclass(eq=False, repr=False, slots=True)
 class Value:
     """The result of an operation. Inside a block it is also the statement that computes it.
 
-    A value with no block is fixed for the whole call: a constant, an argument, or arithmetic on those.
+    A value with no block is invariant for the whole call: a constant, an argument, or arithmetic on those.
     """
 
     op: str
@@ -32,6 +40,9 @@ class Value:
     block: Block | None = None
     name: str = ""  # for readable code only
     place: str = ""  # the author's "file:line"; statements of every kind have one
+    lanes: int = 0  # of a vector. A scalar operand of a vector operation stands for all lanes
+    mask: Value | None = None  # the lanes that a vector load reads
+    linear: dict[Value, int] | None = None  # cached by ranges.linear
 
     @property
     def is_invariant(self) -> bool:
@@ -47,9 +58,17 @@ class Role(enum.Enum):
     INPUT = "input"
     OUTPUT = "output"
     SCRATCH = "scratch"  # has the shape of a result, but is not returned
-    ARRAY = "array"  # declared in the body
-    TAPE = "tape"  # an array that the compiler made: neither zeroed nor checked
-    ROW = "row"  # likewise, for an item's part of an output
+    ARRAY = "array"  # local, and starts as zeros
+    TAPE = "tape"  # local, made by the compiler: neither zeroed nor checked
+    ROW = "row"  # local, and not zeroed: it holds an item's part of a tensor
+
+
+class Sharing(enum.Enum):
+    """What items may do to one element of a tensor that they write."""
+
+    COMBINED = "combined"  # any number may add to it, or take a maximum or minimum with it
+    EXCLUSIVE = "exclusive"  # one item has it to itself
+    MIXED = "mixed"  # either of those, element by element
 
 
 @dataclass(eq=False, repr=False)
@@ -64,11 +83,16 @@ class Buffer:
     given: Value | None = None  # of an optional input
     needed: Value | None = None  # of a gradient: whether this call asks for it
     wide: bool = False  # held in the compute type even if its dtype is a half type
+    doubled: bool = False  # held as doubles, so that long sums in it stay accurate
+    ordered: bool = False  # additions to it must happen in the order written
+    sharing: Sharing = Sharing.COMBINED
+    is_covered: bool = False  # every element is assigned before any is read, so it need not start as zeros
     copy_of: Buffer | None = None  # a scratch buffer starts as this input, or else as zeros
+    memory: str = ""  # where a local array lies; see lower/memory.py
 
     @property
     def is_local(self) -> bool:
-        return self.role in (Role.ARRAY, Role.TAPE, Role.ROW)
+        return self.role is Role.ARRAY or self.role is Role.TAPE or self.role is Role.ROW
 
 
 @dataclass(eq=False, repr=False)
@@ -77,6 +101,7 @@ class Block:
     is_loop: bool = False
     statements: list[Statement] = field(default_factory=list)
     yields: list[Value] = field(default_factory=list)  # of a branch: one for each result of its If
+    is_task: bool = False  # the body of a launch. Nothing is hoisted out of it
 
     def __post_init__(self) -> None:
         self.depth: int = self.parent.depth + 1 if self.parent else 0
@@ -94,8 +119,10 @@ class Store:
     buffer: Buffer
     index: tuple[Value, ...]
     value: Value
-    combine: str = ""  # "add", "max", "min", "fmax" or "fmin" combines the value with the element; "" replaces it
+    combine: str = ""  # an operation, such as "add" or "max", that combines it with the element; "" replaces that
     place: str = ""
+    mask: Value | None = None  # the lanes that a vector store writes
+    spills: bool = False  # an addition that now and then moves a large sum aside, until a "settle" action
 
     @property
     def adds(self) -> bool:
@@ -110,7 +137,7 @@ class Allocate:
 
 @dataclass(eq=False, repr=False)
 class Grow:
-    """Makes a tape hold at least `size` elements, and keeps those that it has."""
+    """Makes the first axis of a tape at least `size` long, and keeps the elements that it has."""
 
     buffer: Buffer
     size: Value
@@ -119,9 +146,31 @@ class Grow:
 
 @dataclass(eq=False, repr=False)
 class Check:
+    """Raises if the condition is false. With no message, it asks for the careful variant of a derivative instead."""
+
     condition: Value
     message: tuple[str | Value, ...]
     place: str = ""
+
+
+@dataclass(eq=False, repr=False)
+class Action:
+    """A statement that the target's headers implement. `operations.ACTIONS` says what each does."""
+
+    op: str
+    buffers: tuple[Buffer, ...] = ()  # it writes the first, and reads the others
+    args: tuple[Value, ...] = ()
+    attribute: Any = None
+    mask: Value | None = None
+    place: str = ""
+    spills: bool = False  # as of a Store
+
+
+class Contraction(NamedTuple):
+    """Of a "multiply" or an "outer_add": how far the matrix's index moves on each axis, for a step of j and of k."""
+
+    row_steps: tuple[int, ...]
+    column_steps: tuple[int, ...]
 
 
 @dataclass(eq=False, repr=False)
@@ -141,7 +190,27 @@ class Carried:
     value: Value  # at the start of an iteration
     next: Value  # at its end
     result: Value  # after the loop
-    ordered: bool = False  # a sum whose terms must be added in order
+    ordered: bool = False  # if it is a sum, its terms must be added in the order written
+    reduction: str = ""  # an operation such as "add", once reductions.mark has run; or "first" or "last"
+    follows: Carried | None = None  # with "first" and "last": the extreme whose position this is
+
+
+class Share(NamedTuple):
+    """A buffer that several tasks of a launch combine values into."""
+
+    buffer: Buffer
+    axes: tuple[int, ...]  # of the launch: tasks that differ along these may reach one element
+    combine: str
+
+
+class Launch(NamedTuple):
+    """Marks a loop whose iterations are tasks, which run at once. Its count is a "tasks" value."""
+
+    fastest: int  # the axis along which SIMD lanes, or neighbouring GPU threads, run; or -1
+    unit: int = 1  # that axis is cut at multiples of this
+    team: bool = False  # on CUDA, several threads run each task together
+    shares: tuple[Share, ...] = ()
+    work: Value | None = None  # an estimate of the operations of one item
 
 
 @dataclass(eq=False, repr=False)
@@ -155,14 +224,17 @@ class For:
     carried: list[Carried] = field(default_factory=list)
     proceed: Value | None = None
     is_parallel: bool = False  # the author promises that its iterations are items
+    is_item: bool = False  # it stands for an index of `over`, so `Buffer.sharing` holds among its iterations
     place: str = ""
+    label: str = ""  # by which a schedule names it
+    launch: Launch | None = None
 
     @property
     def is_counted(self) -> bool:
         return self.count is not None and self.proceed is None
 
 
-Statement = Value | Store | Allocate | Grow | Check | If | For
+Statement = Value | Store | Allocate | Grow | Check | Action | If | For
 
 
 @dataclass(eq=False, repr=False)
@@ -176,18 +248,25 @@ class Procedure:
     def with_role(self, role: Role) -> list[Buffer]:
         return [tensor for tensor in self.tensors if tensor.role is role]
 
+    def statements(self) -> list[Statement]:
+        """All of them, in program order."""
+        return walk(*self.body.statements)
+
+    def loops(self) -> list[For]:
+        return [each for each in self.statements() if isinstance(each, For)]
+
 
 _invariants: dict[tuple[Any, ...], Value] = {}
 
 
 def invariant(op: str, type: Type, args: tuple[Value, ...] = (), attribute: Any = None) -> Value:
-    """Equal fixed values are one object, so `is` compares them."""
-    return _invariants.setdefault((op, type, args, repr(attribute)), Value(op, type, args, attribute))
+    """Equal invariant values are one object, so `is` compares them."""
+    key = op, type, args, repr(attribute)
+    return _invariants.get(key) or _invariants.setdefault(key, Value(op, type, args, attribute))
 
 
 def constant(number: Any, type: Type = INT) -> Value:
-    convert = {INT: int, BOOL: bool}.get(type, float)
-    return invariant("constant", type, (), convert(number))
+    return invariant("constant", type, (), (int if type is INT else bool if type is BOOL else float)(number))
 
 
 def argument(type: Type, *key: str | int) -> Value:
@@ -208,21 +287,25 @@ def blocks(statement: Statement) -> tuple[Block, ...]:
     return (statement.body,) if isinstance(statement, For) else ()
 
 
-def walk(*statements: Statement) -> Iterator[Statement]:
+def walk(*statements: Statement) -> list[Statement]:
     """These statements and all inside them, in program order."""
+    found: list[Statement] = []
     for statement in statements:
-        yield statement
-        for block in blocks(statement):
-            yield from walk(*block.statements)
+        found.append(statement)
+        if isinstance(statement, For):
+            found += walk(*statement.body.statements)
+        elif isinstance(statement, If):
+            found += walk(*statement.then.statements, *statement.otherwise.statements)
+    return found
 
 
 def operands(statement: Statement) -> list[Value]:
     """The values that the statement itself uses, with those that its blocks hand to it."""
     match statement:
-        case Value():
-            return list(statement.args)
+        case Value() | Action():
+            return [*statement.args, statement.mask] if statement.mask else list(statement.args)
         case Store():
-            return [*statement.index, statement.value]
+            return [*statement.index, statement.value, *([statement.mask] if statement.mask else [])]
         case Allocate():
             return list(statement.buffer.shape)
         case Grow():
@@ -254,11 +337,20 @@ def access(statement: Statement) -> tuple[Buffer, tuple[Value, ...]] | None:
     return None
 
 
+def buffers(statement: Statement) -> tuple[Buffer, ...]:
+    """Those that the statement itself touches."""
+    if isinstance(statement, Value):
+        return (statement.attribute,) if statement.op == "load" else ()
+    if isinstance(statement, Action):
+        return statement.buffers
+    return (statement.buffer,) if isinstance(statement, Store | Allocate | Grow) else ()
+
+
 @dataclass(frozen=True)
 class Site:
     """A load or a store, and the loops and branches around it, outermost first."""
 
-    statement: Statement
+    statement: Value | Store
     buffer: Buffer
     index: tuple[Value, ...]
     around: tuple[For | If, ...]
@@ -272,8 +364,12 @@ class Site:
         return isinstance(self.statement, Store)
 
     @property
+    def combine(self) -> str:
+        return self.statement.combine if isinstance(self.statement, Store) else ""
+
+    @property
     def adds(self) -> bool:
-        return isinstance(self.statement, Store) and self.statement.adds
+        return self.combine == "add"
 
 
 def sites(block: Block) -> dict[Buffer, list[Site]]:
@@ -282,11 +378,11 @@ def sites(block: Block) -> dict[Buffer, list[Site]]:
 
     def visit(block: Block, around: tuple[For | If, ...]) -> None:
         for statement in block.statements:
-            if accessed := access(statement):
-                found.setdefault(accessed[0], []).append(Site(statement, *accessed, around))
-            elif isinstance(statement, For | If):
+            if isinstance(statement, For | If):
                 for inner in blocks(statement):
                     visit(inner, (*around, statement))
+            elif isinstance(statement, Value | Store) and (accessed := access(statement)):
+                found.setdefault(accessed[0], []).append(Site(statement, *accessed, around))
 
     visit(block, ())
     return found

@@ -1,42 +1,165 @@
-"""The order of the passes."""
+"""The order of the passes. docs/compiler.md follows one body through them."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Callable, Collection, Sequence
+from typing import Any, NamedTuple, TypeVar
 
-from opwright.compiler import dead_code, reductions, results
-from opwright.compiler.derivatives import forward, reverse, saves
+from opwright.compiler import dead_code, ir, reductions, results, rounding, sizes
+from opwright.compiler.derivatives import extremes, flags, forward, reverse, saves, scattered
 from opwright.compiler.frontend import reader
-from opwright.compiler.ir import Procedure, Role
-from opwright.compiler.optimise import accumulation, bounds, branches, unrolling
+from opwright.compiler.ir import Procedure, Role, Type
+from opwright.compiler.lower import (  # fmt: skip
+    accumulation,
+    bounds,
+    branches,
+    claims,
+    fusion,
+    long_sums,
+    memory,
+    polling,
+    promotion,
+    retries,
+)
+from opwright.compiler.schedule import choose, contractions, prefetch, rows, steps, tasks, teams, vectorise
+from opwright.compiler.schedule.choose import Target
+from opwright.compiler.schedule.steps import Schedule
+from opwright.compiler.simplify import rotations, scalars, unrolling, updates
+from opwright.compiler.sizes import Sizes
+
+Observer = Callable[[str, Procedure], None]  # is shown each pass's name and result. It must not keep the result
+observer: Observer | None = None
+_Step = TypeVar("_Step")
+
+
+class Options(NamedTuple):
+    target: Target
+    path: Sequence[str] = ()  # any number of "jvp", and then at most one "vjp"
+    careful: bool = True  # see lower/retries.py
+    narrow: frozenset[str] = frozenset()  # the declared tensors whose dtype is too narrow to sum in
+
+
+class Compiled(NamedTuple):
+    unscheduled: Procedure
+    schedule: Schedule
+    procedure: Procedure
+
+
+def _run(procedure: Procedure, *passes: Callable[[Procedure], Procedure]) -> Procedure:
+    for each in passes:
+        procedure = each(procedure)
+        if observer:
+            function: Any = getattr(each, "func", each)
+            observer(f"{function.__module__.rpartition('.')[2]}.{function.__name__}", procedure)
+    return procedure
+
+
+def _with(function: Callable[..., Procedure], **options: Any) -> Callable[[Procedure], Procedure]:
+    return functools.partial(function, **options)
 
 
 def read(declaration: reader.Declaration) -> Procedure:
     """Raises DeclarationError for a body that is not in the language, or that breaks the rule for results."""
-    procedure = results.enforce(dead_code.remove(reader.read(declaration)))
-    return _simplify(unrolling.unroll(procedure))
+    return normalise(reader.read(declaration))
 
 
-def derive(procedure: Procedure, path: Sequence[str], saved: list[int], on_cpu: bool) -> Procedure:
-    """`path` is any number of "jvp" and then at most one "vjp". `saved` is from `saves.choose`."""
-    if not path:
-        return _simplify(saves.write(procedure, saves.tensors(procedure, saved, Role.OUTPUT)))
-    for order, step in enumerate(path, 1):
-        if step == "jvp":
-            procedure = _simplify(forward.jvp(procedure, order))
-        else:
-            given = saves.tensors(procedure, saved if order == 1 else [], Role.INPUT)
-            procedure = _simplify(reverse.vjp(procedure, given, for_simd=on_cpu))
-    return procedure
-
-
-def lower(procedure: Procedure, options: accumulation.Options) -> Procedure:
-    """The procedure as it is printed. Its checks are explicit, so it can no longer be differentiated."""
-    procedure = accumulation.localise(bounds.insert_checks(procedure), options)
-    procedure = _simplify(branches.flatten(procedure))
-    branches.sink(procedure)
-    return procedure
+def normalise(procedure: Procedure) -> Procedure:
+    """The steps that do not depend on a call."""
+    procedure = _run(procedure, dead_code.remove, updates.recognise, results.enforce, rotations.replace)
+    return _run(_simplify(procedure), flags.decide_ties, dead_code.remove, extremes.track, dead_code.remove)
 
 
 def _simplify(procedure: Procedure) -> Procedure:
-    return dead_code.remove(reductions.isolate(dead_code.remove(procedure)))
+    return _run(
+        procedure, unrolling.unroll, scalars.replace_arrays, dead_code.remove, reductions.isolate, dead_code.remove
+    )
+
+
+def choose_saves(procedure: Procedure) -> dict[int, Type]:
+    """The candidates that the backward reads, by their numbers."""
+    marked = saves.mark(procedure)
+    if not saves.marked(marked) or scattered.as_sums(marked) is not marked:
+        return {}
+    backward = reverse.vjp(marked)
+    dead_code.prune(backward)
+    read = {buffer.name for buffer in ir.sites(backward.body)}
+    return {
+        number: save.type
+        for number, save in saves.tensors(marked, saves.marked(marked), Role.INPUT).items()
+        if save.name in read
+    }
+
+
+def specialise(procedure: Procedure, saved: Collection[int], known: Sizes) -> Procedure:
+    """The steps that the forward and all its derivatives have in common, so that they round alike."""
+    marked = _run(procedure, _with(saves.mark, numbers=saved))
+    special = _run(marked, _with(sizes.specialise, sizes=known))
+    return _run(special if special is marked else _simplify(special), rounding.fix)
+
+
+def derive(procedure: Procedure, options: Options, known: Sizes) -> Procedure:
+    if not options.path:
+        return _run(procedure, saves.write, dead_code.remove)
+    procedure = _run(procedure, scattered.as_sums, *([flags.guard_roots] if options.careful else []))
+    for order, step in enumerate(options.path, 1):
+        if step == "jvp":
+            in_double = options.careful and options.target.on_cpu and len(options.path) == 1
+            procedure = _run(procedure, _with(forward.jvp, order=order, careful=options.careful, in_double=in_double))
+        else:
+            procedure = _run(procedure, _with(reverse.vjp, careful=options.careful, reads_saves=order == 1))
+            procedure = _run(procedure, _with(sizes.drop_unwanted, sizes=known))
+        procedure = _run(procedure, dead_code.remove, reductions.isolate, dead_code.remove)
+    return procedure
+
+
+def lower(procedure: Procedure, options: Options) -> Procedure:
+    """Afterwards its checks are explicit and its items are loops, so it can no longer be differentiated."""
+    return _run(
+        procedure,
+        bounds.insert_checks,
+        promotion.promote,
+        _with(accumulation.localise, narrow=options.narrow, prefers_rows=options.target.on_cpu),
+        branches.flatten,
+        long_sums.compensate_running,
+        _with(claims.as_loops, is_forward=not options.path),
+        dead_code.remove,
+        steps.label,
+    )
+
+
+def apply(procedure: Procedure, schedule: Schedule, options: Options) -> Procedure:
+    """The procedure as it is printed."""
+    on_cpu, endless = options.target.on_cpu, polling.endless(procedure)
+
+    def chosen(kind: type[_Step]) -> list[_Step]:
+        return [step for step in schedule if isinstance(step, kind)]
+
+    return _run(
+        procedure,
+        _with(tasks.reorder, steps=chosen(steps.Reorder)),
+        _with(
+            rows.apply, steps=chosen(steps.CacheRows), parallel=[x for each in chosen(steps.Tasks) for x in each.loops]
+        ),
+        _with(contractions.apply, steps=chosen(steps.Contract)),
+        _with(prefetch.apply, steps=chosen(steps.Prefetch)),
+        _with(tasks.apply, steps=chosen(steps.Tasks), on_cpu=on_cpu),
+        promotion.promote,
+        dead_code.remove,
+        fusion.fuse,
+        _with(vectorise.apply, steps=chosen(steps.Vectorise)),
+        _with(teams.apply, steps=chosen(steps.Team)),
+        long_sums.compensate,
+        *([] if options.careful or not options.path else [retries.watch]),
+        _with(polling.insert, labels=endless),
+        dead_code.remove,
+        _with(long_sums.protect_memory, spills=on_cpu),
+        _with(memory.place, on_cpu=on_cpu),
+    )
+
+
+def build(procedure: Procedure, options: Options, known: Sizes) -> Compiled:
+    """From the result of `specialise`. What it assumes of the call is added to the guards of `known`."""
+    lowered = lower(derive(procedure, options, known), options)
+    schedule = choose.choose(lowered, options.target, known)
+    return Compiled(lowered, schedule, apply(lowered, schedule, options))

@@ -14,7 +14,9 @@ _PROOF_STEPS = 200
 
 
 def combine(a: Linear, b: Linear, a_times: int = 1, b_times: int = 1) -> Linear:
-    sums = {value: a.get(value, 0) * a_times + b.get(value, 0) * b_times for value in (*a, *b)}
+    sums = {value: factor * a_times for value, factor in a.items()}
+    for value, factor in b.items():
+        sums[value] = sums.get(value, 0) + factor * b_times
     return {value: factor for value, factor in sums.items() if factor}
 
 
@@ -35,6 +37,13 @@ def is_bounded(value: Value, depth: int = 0) -> bool:
 
 
 def linear(value: Value) -> Linear:
+    """The value as a linear form. Arithmetic that could wrap around is not looked into. Do not change the result."""
+    if value.linear is None:
+        value.linear = _linear(value)
+    return value.linear
+
+
+def _linear(value: Value) -> Linear:
     if value.number is not None:
         return combine({ONE: value.number}, {})
     if value.op not in ("add", "sub", "neg", "mul") or not is_bounded(value):
@@ -43,6 +52,25 @@ def linear(value: Value) -> Linear:
     if value.op == "mul":
         return combine(a, b, 0, a.get(ONE, 0)) if value.args[0].number is not None else combine(a, b, b.get(ONE, 0), 0)
     return combine(a, b, 0, -1) if value.op == "neg" else combine(a, b, 1, 1 if value.op == "add" else -1)
+
+
+def terms(value: Value, depth: int = 0) -> Linear:
+    """Like `linear`, but only equal to the value modulo 2^64. That is enough to tell two indices apart."""
+    if value.op not in ("add", "sub", "neg", "mul") or depth > 12:
+        return linear(value)
+    a, b = terms(value.args[0], depth + 1), terms(value.args[-1], depth + 1)
+    if value.op != "mul":
+        return combine(a, b, 0, -1) if value.op == "neg" else combine(a, b, 1, 1 if value.op == "add" else -1)
+    factor = value.args[0].number or value.args[1].number
+    if not factor or abs(factor) > _SMALL:
+        return {value: 1}
+    return combine(b if value.args[0].number else a, {}, factor)
+
+
+def offset(a: Value, b: Value) -> int | None:
+    """a - b, if that is a constant."""
+    form = combine(terms(a), terms(b), 1, -1)
+    return form.get(ONE, 0) if set(form) <= {ONE} else None
 
 
 def difference(a: Value, b: Value, plus: int = 0) -> Linear:
@@ -73,6 +101,10 @@ def _own_facts(value: Value) -> Iterator[Linear]:
         yield {value: 1}
     if value.op == "index" and value.attribute is not None:
         yield difference(value.attribute, value, -1)
+    if value.op == "and" and (bits := value.args[1].number or -1) >= 0:
+        yield from ({value: 1}, {ONE: bits, value: -1})
+    if value.op == "select" and None not in (choices := [arg.number for arg in value.args[1:]]):
+        yield from (combine({value: 1}, {ONE: -min(choices)}), combine({value: -1}, {ONE: max(choices)}))
     if value.op in ("min", "max"):
         yield from (difference(arg, value) if value.op == "min" else difference(value, arg) for arg in value.args)
     if value.op in ("div", "mod") and (divisor := value.args[1].number or 0) > 0 and proves(linear(value.args[0])):
@@ -114,7 +146,7 @@ def is_within(index: Value, size: Value, facts: Sequence[Linear] = ()) -> bool:
 def stride(value: Value, index: Value, others_invariant: bool = False, depth: int = 0) -> int | None:
     """How much the value grows from one iteration of a loop to the next, if that is a constant.
 
-    The other terms must be defined outside the loop. For an item's index, ask for them to be fixed.
+    The other terms must be defined outside the loop. For an item's index, ask for them to be invariant.
     """
     assert index.block
     if value is index:

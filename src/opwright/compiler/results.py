@@ -1,78 +1,102 @@
-"""The rule for results: an element is assigned by one item, or added to by any number."""
+"""The rule for results: one item has an element to itself, or any number combine values into it.
+
+What provably breaks the rule is refused here. What can be proved neither way is checked as the forward runs; see
+lower/claims.py.
+"""
 
 from __future__ import annotations
 
 import dataclasses
+from collections.abc import Sequence
 
 from opwright.compiler import dependence, ir, ranges
 from opwright.compiler.copier import Copier
-from opwright.compiler.ir import ONE, Buffer, Procedure, Role, Site, Store, Value
+from opwright.compiler.ir import ONE, Buffer, Procedure, Role, Sharing, Site, Store, Value
 from opwright.errors import DeclarationError
 
 
 def enforce(procedure: Procedure) -> Procedure:
-    """Refuses what provably breaks the rule. Afterwards each result has only `+=`, or only loads and `=`."""
-    return _Enforce(procedure).run()
+    """Also records how items share each result, and which results are held in the compute type."""
+    checked = _CheckReads(procedure).run()
+    for buffer, sites in ir.sites(checked.body).items():
+        if buffer.role is Role.OUTPUT:
+            buffer.wide = not all(site.is_store and not site.combine for site in sites)
+            buffer.sharing = _sharing(sites, checked.items)
+    return checked
 
 
-class _Enforce(Copier):
+def clashing(sites: Sequence[Site], items: Sequence[Value], commute: bool) -> list[Site]:
+    """The accesses that may reach an element which another item reaches too."""
+    varying = (item for item in items if item.attribute is not ONE)
+    pairs = (dependence.clashes(sites, item, lambda value: value.is_invariant, commute) for item in varying)
+    return [site for each in pairs for pair in each for site in pair]
+
+
+def _sharing(sites: list[Site], items: Sequence[Value]) -> Sharing:
+    if all(site.combine for site in sites):
+        return Sharing.COMBINED
+
+    def is_assigned_too(site: Site) -> bool:
+        others = (other for other in sites if not other.combine and other.index == site.index)
+        return any(other.around == site.around[: len(other.around)] for other in others)
+
+    free = [site for site in sites if site.combine and not is_assigned_too(site)]
+    return Sharing.MIXED if free and clashing(free, items, commute=False) else Sharing.EXCLUSIVE
+
+
+class _CheckReads(Copier):
+    """Where every store has an item's index on some axis, a load must have it there too."""
+
     def __init__(self, source: Procedure) -> None:
         super().__init__(source)
-        self._owners: dict[Buffer, list[tuple[int, Value]]] = {}  # of an assigned result: axes, and the item on each
+        self.buffers = {tensor: dataclasses.replace(tensor) for tensor in source.with_role(Role.OUTPUT)}
+        self._owners: dict[Buffer, list[tuple[int, Value]]] = {}  # axes, and the item on each
         for buffer, sites in ir.sites(source.body).items():
-            if buffer.role is not Role.OUTPUT:
-                continue
-            self.buffers[buffer] = dataclasses.replace(buffer, wide=any(site.adds for site in sites))
             stores = [site for site in sites if site.is_store]
-            if stores and not all(site.adds for site in sites):
-                self._refuse_sharing(sites)
+            if buffer.role is Role.OUTPUT and stores and not all(site.combine for site in sites):
+                _refuse_sharing(source, sites)
                 self._owners[buffer] = [
                     (axis, item)
                     for axis, item in enumerate(stores[0].index)
                     if item in source.items and all(site.index[axis] is item for site in stores)
                 ]
 
-    def _refuse_sharing(self, sites: list[Site]) -> None:
-        name = sites[0].buffer.name
-        for item in self.source.items:
-            if item.attribute is ONE:
-                continue
-            varying = dependence.dependents(self.source.body, [item])
-            for site in sites:
-                if not isinstance(store := site.statement, Store) or not _is_certain(site, self.source, varying):
-                    continue
-                if not varying.intersection(site.index):
-                    problem = "adds to an element that is also assigned or read" if site.adds else "assigns one element"
-                    raise DeclarationError(
-                        f"{store.place}: every {item.name} {problem} of {name}. Index {name} by {item.name}, or use "
-                        "only += on it; results start at zero."
-                    )
-                for other in sites:
-                    if _is_neighbour(site, other, item) and (not other.is_store or not other.around):
-                        raise DeclarationError(
-                            f"{store.place}: one {item.name} assigns the element of {name} that another "
-                            f"{'assigns' if other.is_store else 'reads'}, but items run in any order. Take {item.name} "
-                            "out of `over` and loop over it in the body."
-                        )
-
     def load(self, load: Value) -> Value:
-        buffer = load.attribute
+        buffer, index = load.attribute, list(self.each(load.args))
         for axis, item in self._owners.get(buffer, ()):
             if load.args[axis] is not item:
-                index = self[load.args[axis]]
                 self.builder.check(
-                    self.builder.emit("eq", index, self[item]),
-                    *(f"the item with {item.name} = ", self[item], " reads index ", index),
+                    self.builder.emit("eq", index[axis], self[item]),
+                    *(f"the item with {item.name} = ", self[item], " reads index ", index[axis]),
                     f" on axis {axis} of {buffer.name}, which another item assigns. Items run in any order.",
                 )
-        return super().load(load)
+                index[axis] = self[item]
+        return self.builder.load(self.buffer(buffer), index)
 
-    def store(self, store: Store) -> None:
-        if not (store.adds and store.buffer in self._owners):
-            return super().store(store)
-        buffer, index = self.buffer(store.buffer), self.each(store.index)
-        total = self.builder.emit("add", self.builder.load(buffer, index), self[store.value])
-        return self.builder.store(buffer, index, total)
+
+def _refuse_sharing(procedure: Procedure, sites: list[Site]) -> None:
+    name = sites[0].buffer.name
+    for item in (each for each in procedure.items if each.attribute is not ONE):
+        varying = dependence.dependents(procedure.body, [item])
+        for site in sites:
+            if not isinstance(store := site.statement, Store):
+                continue
+            is_exclusive = any(not other.combine and other.index == site.index for other in sites)
+            if is_exclusive and not varying.intersection(site.index) and _is_certain(site, procedure, varying):
+                problem = "adds to an element that is also assigned or read" if site.adds else "assigns one element"
+                raise DeclarationError(
+                    f"{store.place}: every {item.name} {problem} of {name}. Index {name} by {item.name}, or use "
+                    "only += on it; results start at zero."
+                )
+            for other in sites[: dependence.MAX_SITES]:
+                if (site.combine and other.combine) or (other.is_store and other.around):
+                    continue
+                if _is_neighbour(site, other, item) and _is_certain(site, procedure, varying):
+                    raise DeclarationError(
+                        f"{store.place}: one {item.name} assigns the element of {name} that another "
+                        f"{'assigns' if other.is_store else 'reads'}, but items run in any order. Take {item.name} "
+                        "out of `over` and loop over it in the body."
+                    )
 
 
 def _is_certain(site: Site, procedure: Procedure, varying: set[Value | Buffer]) -> bool:

@@ -15,6 +15,7 @@ from opwright.builder import building, dlopen
 from opwright.builder.failures import CompileError
 from opwright.builder.recipe import Artifact, Recipe
 from opwright.codegen.forms import generator
+from opwright.declare.demand import SMALL, Demand
 from opwright.declare.spec import Spec, Target
 from opwright.errors import BuildError, LoadError
 from opwright.program.entry_points import module_of
@@ -47,32 +48,36 @@ class BuiltProgram:
         self.sources = sources
         self.spec = spec
         self._inputs: dict[Path, str] = {}
-        self._modules: dict[tuple[tuple[str, ...], Target, tuple[torch.dtype, ...]], ctypes.CDLL] = {}
+        self._modules: dict[tuple[tuple[str, ...], Target, tuple[torch.dtype, ...], Demand], ctypes.CDLL] = {}
 
-    def load(self, spec: Spec, target: Target, dtype: torch.dtype | None) -> Module:
+    def load(self, spec: Spec, target: Target, dtype: torch.dtype | None, demand: Demand = SMALL) -> Module:
         """The code of the operator or of the derivative `spec`. `dtype` is the call's `code_dtype`."""
-        key = (() if spec.path == ("vjp",) else spec.path, target, _dtypes(spec, target, dtype))
+        key = (() if spec.path == ("vjp",) else spec.path, target, _dtypes(spec, target, dtype), demand)
         if key not in self._modules:
-            artifact = self.build(spec, target, dtype)
+            artifact = self.build(spec, target, dtype, demand)
             self._check_unchanged(artifact)
             self._modules[key] = dlopen.load(artifact.path)
             if _format_warnings(artifact):
-                located = building.build(self.recipe(spec, target, dtype, locate=True))
+                located = building.build(self.recipe(spec, target, dtype, demand, locate=True))
                 for file, line, text in _format_warnings(located):
                     warnings.warn_explicit(f"{spec.qualified_name}: {text}", UserWarning, file, int(line))
         return module_of(_runtime[0], self._modules[key], spec)
 
-    def recipe(self, spec: Spec, target: Target, dtype: torch.dtype | None, locate: bool = False) -> Recipe:
+    def recipe(
+        self, spec: Spec, target: Target, dtype: torch.dtype | None, demand: Demand = SMALL, locate: bool = False
+    ) -> Recipe:
         # An operator and its gradient are built together, which is quicker than one after the other.
-        specs: Sequence[Spec] = self._with_gradient if spec.form.derives and spec.path in ((), ("vjp",)) else [spec]
-        return self.sources.recipe(specs, target, _dtypes(spec, target, dtype), locate=locate)
+        is_pair = spec.form.derives and spec.path in ((), ("vjp",)) and not demand.careful
+        specs: Sequence[Spec] = self._with_gradient if is_pair else [spec]
+        return self.sources.recipe(specs, target, _dtypes(spec, target, dtype), locate=locate, demand=demand)
 
-    def build(self, spec: Spec, target: Target, dtype: torch.dtype | None) -> Artifact:
+    def build(self, spec: Spec, target: Target, dtype: torch.dtype | None, demand: Demand = SMALL) -> Artifact:
+        recipe = self.recipe(spec, target, dtype, demand)
         try:
-            return _with_runtime(self.recipe(spec, target, dtype))
+            return _with_runtime(recipe)
         except BuildError as error:
             failure = error
-        if (located := self.recipe(spec, target, dtype, locate=True)) != self.recipe(spec, target, dtype):
+        if (located := self.recipe(spec, target, dtype, demand, locate=True)) != recipe:
             try:
                 return _with_runtime(located)  # fails too, and this time names the Python file and line
             except BuildError as error:

@@ -36,7 +36,7 @@ def _zeroing_flags(family: str, version: tuple[int, ...]) -> tuple[str, ...]:
 
 
 def serial_twin(spec: Spec) -> Callable[..., Any]:
-    """A function of all the operator's arguments, on the CPU. It raises where two items reach an assigned element."""
+    """A function of all the operator's arguments, on the CPU."""
     form, sources = spec.form, DECLARED[spec.qualified_name].sources
     assert isinstance(form, Loop)
     family, version = compilers.host_compiler().family, compilers.host_compiler().version

@@ -20,6 +20,7 @@ from opwright.codegen.flags import ieee_cflags
 from opwright.codegen.forms import generator
 from opwright.codegen.request import Request
 from opwright.codegen.text import located
+from opwright.declare.demand import Demand
 from opwright.declare.spec import Spec, Target, Text
 from opwright.program import rewrites, targets
 from opwright.program.helpers import gather
@@ -32,8 +33,8 @@ SUFFIXES = (*HEADERS, *CPP, *CUDA, ".c")
 _RUNTIME = Path(__file__).parents[1] / "runtime"
 # Two units of about equal cost, since each pays for the same standard headers.
 _RUNTIME_UNITS = (
-    ("call", "error", "host", "kernel", "lists", "plan", "shapes", "tensor"),
-    ("device", "elementwise", "loop", "overlap", "pages", "transfer", "walk"),
+    ("call", "error", "host", "interrupts", "kernel", "lists", "plan", "shapes", "spills", "tensor"),
+    ("device", "elementwise", "launch", "loop", "overlap", "pages", "transfer", "walk"),
 )
 
 
@@ -74,6 +75,7 @@ class Sources:
         *,
         level: str | None = None,
         locate: bool = False,
+        demand: Demand | None = None,
     ) -> Recipe:
         """The module of one operator. `specs` and `dtypes` say which derivatives and dtypes it holds.
 
@@ -83,7 +85,8 @@ class Sources:
         symbols = self.debug or any(flag.startswith(("-g", "-fsanitize")) for flag in self.options.cflags)
         place = find_position if locate or symbols else _without_position
         family = compilers.host_compiler().family
-        request = Request(specs, dtypes, target, family, self.debug, place, self._helpers_for(spec))
+        helpers = self._helpers_for(spec)
+        request = Request(specs, dtypes, target, family, self.debug, place, helpers, level or isa.host(), demand)
         generated = generator(spec).generate(request)
         cflags = (*generated.cflags, "-Werror=return-type", *self.options.cflags, *generated.final_cflags)
         options = dataclasses.replace(self.options, cflags=cflags)

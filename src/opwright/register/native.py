@@ -10,6 +10,8 @@ from typing import Any, NamedTuple, Protocol
 
 import torch
 
+from opwright.declare import demand as demands
+from opwright.declare.demand import SMALL, Demand
 from opwright.declare.lists import unroll_call
 from opwright.declare.spec import Spec, Target
 from opwright.errors import BuildError, LoadError
@@ -19,6 +21,10 @@ from opwright.register.forms import fake, rules
 from opwright.register.python import run_reference, target_of
 
 _NOT_BUILT = "no code is built for "  # from Call::entry
+_CAREFUL = "in its careful variant"  # from run_loop
+_INTERRUPTED = (
+    "interrupted by a signal."  # by now Python has run its handler. If that did not raise, the call is repeated
+)
 _CUDA_FULL = "CUDA out of memory."  # from Tensor::empty
 _STEPS = {"vjp": "backward", "jvp": "tangent"}
 _lock = threading.Lock()
@@ -35,7 +41,7 @@ class Module(NamedTuple):
 class Program(Protocol):
     """The compiled code of one declaration and of its derivatives."""
 
-    def load(self, spec: Spec, target: Target, dtype: torch.dtype | None) -> Module: ...
+    def load(self, spec: Spec, target: Target, dtype: torch.dtype | None, demand: Demand = SMALL) -> Module: ...
 
 
 @private.untraced
@@ -84,12 +90,12 @@ class Native:
             return self._overload.redispatch(keys, self._handle, *args)
 
     def raise_if_final(self, error: Exception, args: Sequence[Any]) -> None:
-        """Returns only if the call that raised `error` never reached a kernel, so that it may be made again.
+        """Returns only if the call that raised `error` has changed nothing, so that it may be made again.
 
         All that the runtime raises starts with the operator's name. Anything else is the dispatcher's refusal.
         """
         name, _, problem = str(error).partition(": ")
-        if name != self.spec.qualified_name or problem.startswith(_NOT_BUILT):
+        if name != self.spec.qualified_name or problem.startswith((_NOT_BUILT, _INTERRUPTED)):
             return
         if problem.startswith(_CUDA_FULL):
             raise torch.OutOfMemoryError(str(error)) from None
@@ -107,17 +113,22 @@ class Native:
         if target is None:
             return run_reference(spec, device, args)
         dtype = spec.form.code_dtype(rules(spec).generic_dtype(*items), target)
-        loaded = self.load(target, dtype)
-        try:
-            return loaded._call(args)
-        except RuntimeError as error:
-            self.raise_if_final(error, args)
-            raise
+        demand = demands.of_call(spec, args) if spec.form.is_analysed else SMALL
+        while True:
+            loaded = self.load(target, dtype, demand)
+            try:
+                return loaded._call(args)
+            except RuntimeError as error:
+                self.raise_if_final(error, args)
+                if _CAREFUL in str(error) and not demand.careful:
+                    demand = demand._replace(careful=True)
+                elif _INTERRUPTED not in str(error):
+                    raise
 
-    def load(self, target: Target, dtype: torch.dtype | None) -> Native:
+    def load(self, target: Target, dtype: torch.dtype | None, demand: Demand = SMALL) -> Native:
         """Returns the Native that has the code now."""
         try:
-            module = self.program.load(self.spec, target, dtype)
+            module = self.program.load(self.spec, target, dtype, demand)
         except BuildError as error:
             raise error.with_traceback(None) from None
         with _lock:

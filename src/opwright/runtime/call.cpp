@@ -117,6 +117,7 @@ Call::~Call() {
     blocks_ = block->next;
     delete block;
   }
+  if (signals_seen >= 0) stop_watching_interrupts();
   if (guard_) aoti_torch_delete_device_guard(guard_);
   active = outer_;
 }
@@ -191,10 +192,18 @@ uint64_t Call::release_result(int32_t result) {
 }
 
 const abi::Entry& Call::entry(DType dtype) const {
-  const abi::Entry* found = __atomic_load_n(&op.entries[int(target())][int(dtype)], __ATOMIC_ACQUIRE);
-  if (found) return *found;
+  const Operator::Variant* const found = variants(dtype);
+  if (!found) ask_for_code(dtype);
+  return *found->entry;
+}
+
+const Operator::Variant* Call::variants(DType dtype) const {
+  return __atomic_load_n(&op.variants[int(target())][int(dtype)], __ATOMIC_ACQUIRE);
+}
+
+void Call::ask_for_code(DType dtype, const char* detail) const {
   static const char* const targets[] = {"cpu", "cuda", "emulated"};
-  fail({not_built, targets[int(target())], " and ", dtype == DType::generic ? "any" : dtype_name(dtype)});
+  fail({not_built, targets[int(target())], " and ", dtype == DType::generic ? "any" : dtype_name(dtype), detail});
 }
 
 void Call::keep(const char* name, Tensor tensor, int64_t guard) {
@@ -257,7 +266,11 @@ int32_t attach(Operator& op, abi::Open* open, const char* key) {
   for (const abi::Entry& entry : entries) {
     if (strcmp(entry.key, key)) continue;
     if (!op.signature) op.signature = entry.signature;
-    __atomic_store_n(&op.entries[int(entry.target)][int(entry.dtype)], &entry, __ATOMIC_RELEASE);
+    const Operator::Variant*& newest = op.variants[int(entry.target)][int(entry.dtype)];
+    const Operator::Variant* same = newest;
+    while (entry.nest && same && same->entry != &entry) same = same->older;
+    if (!same || same->entry != &entry)
+      __atomic_store_n(&newest, new Operator::Variant{&entry, newest}, __ATOMIC_RELEASE);
     ++count;
   }
   return count;

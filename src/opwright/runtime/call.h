@@ -11,8 +11,13 @@ using abi::Target;
 
 // The compiled functions of one operator or derivative. They arrive one by one, as they are built.
 struct Operator {
+  struct Variant {
+    const abi::Entry* entry;
+    const Variant* older;
+  };
+
   const abi::Signature* signature = nullptr;
-  const abi::Entry* entries[3][dtype_count + 1] = {};
+  const Variant* variants[3][dtype_count + 1] = {};  // by target and dtype. Only a loop operator uses the older ones
 };
 
 // Settings for the calls that one thread makes.
@@ -77,6 +82,8 @@ class Call {
 
   // The compiled function for this device and dtype. Python builds a missing one when it sees the message.
   const abi::Entry& entry(DType dtype) const;
+  const Operator::Variant* variants(DType dtype) const;  // the newest, or null
+  [[noreturn]] void ask_for_code(DType dtype, const char* detail = "") const;
 
   // Memory that a kernel writes; see Mode::fill.
   Tensor allocate(const char* name, Sizes sizes, DType dtype);
@@ -95,6 +102,7 @@ class Call {
   int64_t kept[max_arguments];             // what truncate() said of each result, or -1
   Array<Array<Tensor>> lists;              // by position, if the operator takes any
   int64_t length = -1;                     // of each list
+  int64_t signals_seen = -1;               // once it watches for Ctrl-C
 
   // Calls visit(tensor, parameter, position) for each tensor argument. The position is -1 outside a list.
   template <class Visit>
@@ -125,7 +133,16 @@ class Call {
 // As in "x", or "x[3]" for an item of a list.
 std::string name_of(const abi::Parameter& parameter, int64_t position);
 
+struct Retry {};  // see abi::Host::retry
+
 extern const abi::Host host;
+// These three are members of it.
+void poll_interrupts();
+void* spill(void* table, void* element, int32_t item_bytes);
+void settle(void* table, bool adds_back) noexcept;
+
+void stop_watching_interrupts() noexcept;
+void fill_with_zeros(const Tensor& tensor);
 
 void parallel_for(int64_t count, int64_t grain, void (*body)(int64_t, int64_t, void*), void* state);
 

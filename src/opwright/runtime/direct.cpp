@@ -175,7 +175,7 @@ Object* call_from_python(Object* handle, Object* const* objects, intptr_t count)
   } catch (const std::exception& error) {
     const char* const problem = error.what() + strlen(signature.name) + strlen(": ");
     const auto starts_with = [&](const char* text) { return !strncmp(problem, text, strlen(text)); };
-    if (starts_with(not_built)) return shared(python.declined);
+    if (starts_with(not_built) || starts_with(interrupted)) return shared(python.declined);
     python.raise(starts_with(cuda_full) ? python.memory_error : python.runtime_error, error.what());
     return nullptr;
   }

@@ -29,8 +29,9 @@ struct Piece {
   Piece(Sizes shape) : sizes(shape.items), number(shape.rank), is_shape(true) {}
 };
 
-// How two messages start. Python tells them by these words, in every release.
+// How some messages start. Python tells them by these words, in every release.
 constexpr const char *not_built = "no code is built for ", *cuda_full = "CUDA out of memory.";
+constexpr const char* interrupted = "interrupted by a signal.";
 
 std::string join(std::initializer_list<Piece> pieces);
 [[noreturn]] __attribute__((cold)) void fail(std::initializer_list<Piece> pieces);

@@ -1,5 +1,6 @@
 // What compiled code may ask of the runtime while a call is in progress.
 #include <dlfcn.h>
+#include <string.h>
 
 #include <exception>
 
@@ -65,7 +66,17 @@ const abi::Host host = {
       return tensor->data;
     },
     [](void* owner) noexcept { delete static_cast<Tensor*>(owner); },
+    [] { throw Retry(); },
+    poll_interrupts,
+    spill,
+    settle,
 };
+
+void fill_with_zeros(const Tensor& tensor) {
+  if (tensor.device.is_cuda()) return check(aoti_torch_zero_(tensor.handle()), "fill a tensor with zeros");
+  parallel_for(tensor.numel * item_bytes(tensor.dtype), 1 << 18,
+               [&](int64_t begin, int64_t end) { memset(tensor.data + begin, 0, end - begin); });
+}
 
 void parallel_for(int64_t count, int64_t grain, void (*body)(int64_t, int64_t, void*), void* state) {
   if (count <= 0) return;

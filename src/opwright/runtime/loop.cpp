@@ -1,6 +1,4 @@
-// A call of a loop operator or of one of its derivatives: views, allocation, tasks, and the sums of shared results.
-#include <string.h>
-
+// A call of a loop operator or of one of its derivatives: the choice of a variant, views and allocation.
 #include "kernel.h"
 #include "plan.h"
 
@@ -28,46 +26,22 @@ bool has_dense_rows(const Parameter& declared, const Tensor& tensor, int64_t* st
   return find_strides(declared, tensor.sizes, tensor.strides, strides) && (rank == 0 || strides[rank - 1] == 1);
 }
 
-void fill_with_zeros(const Tensor& tensor) {
-  if (tensor.device.is_cuda()) return check(aoti_torch_zero_(tensor.handle()), "fill a tensor with zeros");
-  parallel_for(tensor.numel * item_bytes(tensor.dtype), 1 << 18,
-               [&](int64_t begin, int64_t end) { memset(tensor.data + begin, 0, end - begin); });
-}
-
-template <class S>
-void sum_shares(const abi::View& view) {
-  S* const data = static_cast<S*>(view.data);
-  parallel_for(view.numel, (1 << 16) / view.shares, [&](int64_t begin, int64_t end) {
-    for (int64_t share = 1; share < view.shares; ++share) {
-#pragma omp simd
-      for (int64_t i = begin; i < end; ++i) data[i] += data[share * view.numel + i];
-    }
-  });
-}
-
 class LoopCall {
  public:
-  explicit LoopCall(Call& call)
-      : call_(call),
-        binding_(call),
-        generic_(check_dtypes(call)),
-        nest_(*call.entry(generic_).nest),
-        inputs_(call.signature.parameters.size) {}
+  LoopCall(Call& call, Binding& binding, DType generic, const abi::Nest& nest)
+      : call_(call), binding_(binding), generic_(generic), nest_(nest), inputs_(call.signature.parameters.size) {}
 
-  void run() {
-    int64_t sizes[Binding::max_symbols];
-    for (int32_t i = 0; i < call_.signature.symbols.size; ++i) sizes[i] = binding_.symbol(i);
-    work_.arguments = call_.arguments, work_.sizes = sizes, work_.views = views_;
-    bool is_empty = false;
-    for (int32_t i = 0; i < nest_.counts.size; ++i) {
-      is_empty |= (work_.counts[i] = binding_.count(nest_.counts[i])) <= 0;
-    }
+  void run(abi::Work work) {
     allocate_results();
-    if (!is_empty) {
-      prepare_buffers();
-      call_.target() == Target::cpu ? run_on_cpu() : run_on_cuda();
-      finish_buffers();
+    prepare_buffers();
+    for (int32_t b = 0; b < nest_.buffers.size; ++b) {
+      const Buffer& buffer = nest_.buffers[b];
+      if (buffer.argument < 0 || !call_.tensors[buffer.argument]) continue;
+      work.bytes += call_.tensors[buffer.argument].numel * item_bytes(storage(buffer));
     }
+    work.views = views_;
+    nest_.run(work);
+    finish_buffers();
     call_.check_guards();
     for (int32_t i = 0; i < call_.signature.results.size; ++i) {
       if (!call_.tensors[inputs_ + i]) continue;
@@ -87,6 +61,7 @@ class LoopCall {
 
   DType storage(const Buffer& buffer) const {
     const DType dtype = resolve(declared(buffer), generic_);
+    if (buffer.flags & Buffer::doubled) return DType::float64;
     if (!(buffer.flags & Buffer::wide)) return dtype;
     if (!is_float(dtype)) return DType::int64;
     return generic_ == DType::float64 || nest_.flags & abi::Nest::has_double ? DType::float64 : DType::float32;
@@ -95,33 +70,20 @@ class LoopCall {
   void allocate_results() {
     const abi::Signature& signature = call_.signature;
     const uint64_t needs = signature.order ? call_.arguments[inputs_ - 1].scalar.integer : -1;
-    for (int32_t i = 0; i < inputs_; ++i) call_.arguments[i].given = bool(call_.tensors[i]);
     for (int32_t i = 0; i < signature.results.size; ++i) {
       const Parameter& result = signature.results[i];
       int64_t sizes[max_dims];
-      if (!(needs >> i & 1)) continue;
+      if (!(needs >> i & 1) || call_.tensors[inputs_ + i]) continue;  // a second attempt has them already
       call_.tensors[inputs_ + i] =
           call_.allocate(result.name, binding_.result_shape(i, sizes), resolve(result, generic_));
     }
   }
 
   void prepare_buffers() {
-    int64_t share_bytes[max_buffers], bytes = 0;
-    for (int32_t b = 0; b < nest_.buffers.size; ++b) {
-      const Buffer& buffer = nest_.buffers[b];
-      const int64_t numel =
-          buffer.argument >= 0 && call_.tensors[buffer.argument] ? call_.tensors[buffer.argument].numel : 0;
-      views_[b] = {nullptr, {}, 1, numel, {}, false};
-      bytes += numel * item_bytes(storage(buffer));
-      share_bytes[b] = buffer.shared ? numel * item_bytes(storage(buffer)) : 0;
-    }
-    const Demand demand{nest_.cost(work_), bytes, share_bytes};
-    workspace_bytes_ = demand.cost.workspace;
-    call_.target() == Target::cpu ? plan_for_cpu(nest_, demand, work_, views_)
-                                  : plan_for_cuda(nest_, demand, work_, views_);
     for (int32_t b = 0; b < nest_.buffers.size; ++b) {
       const Buffer& buffer = nest_.buffers[b];
       Tensor& own = own_.push();
+      views_[b].data = nullptr;
       if (is_input(buffer)) {
         view_input(buffer, views_[b], own);
       } else if (buffer.argument < 0 || call_.tensors[buffer.argument]) {
@@ -159,18 +121,11 @@ class LoopCall {
 
   void view_output(const Buffer& buffer, abi::View& view, Tensor& own) {
     const Parameter& parameter = declared(buffer);
-    int64_t sizes[max_dims + 1], strides[max_dims];
-    const Sizes shape = binding_.shape_of(parameter, sizes + 1);
-    for (int32_t i = 0; i < nest_.counts.size; ++i) {
-      if (!(buffer.shared >> i & 1) || view.atomic) continue;
-      view.share_steps[i] = view.shares * view.numel;
-      view.shares *= work_.chunks[i];
-    }
+    int64_t sizes[max_dims];
+    const Sizes shape = binding_.shape_of(parameter, sizes);
     const Tensor* memory = buffer.argument < 0 ? nullptr : &call_.tensors[buffer.argument];
-    if (!memory || view.shares > 1 || memory->dtype != storage(buffer)) {
-      sizes[0] = view.shares;
-      own = Tensor::empty(parameter.name, view.shares > 1 ? Sizes{sizes, shape.rank + 1} : shape, storage(buffer),
-                          call_.device);
+    if (!memory || memory->dtype != storage(buffer)) {
+      own = Tensor::empty(parameter.name, shape, storage(buffer), call_.device);
       memory = &own;
     }
     const Tensor* source = buffer.copy_of < 0 ? nullptr : &call_.tensors[nest_.buffers[buffer.copy_of].argument];
@@ -179,56 +134,54 @@ class LoopCall {
     } else if (buffer.flags & Buffer::zeroed) {
       fill_with_zeros(*memory);
     }
-    contiguous_strides(shape, strides);
-    find_strides(parameter, shape, strides, view.strides);
-    view.data = memory->data;
-  }
-
-  void run_on_cpu() {
-    parallel_for(work_.tasks, 1, [&](int64_t first, int64_t end) { nest_.run(work_, first, end); });
-    for (int32_t b = 0; b < nest_.buffers.size; ++b) {
-      const DType dtype = storage(nest_.buffers[b]);
-      const auto sum = dtype == DType::float32   ? sum_shares<float>
-                       : dtype == DType::float64 ? sum_shares<double>
-                                                 : sum_shares<uint64_t>;
-      if (views_[b].shares > 1) sum(views_[b]);
-    }
-  }
-
-  void run_on_cuda() {
-    if (workspace_bytes_ >= int64_t(1) << 50) fail({"out of memory for a local array, or its size is negative."});
-    const int64_t one = 1;
-    const Tensor used = work_.pool_bytes ? Tensor::empty("a counter", {&one, 1}, DType::int64, call_.device) : Tensor();
-    if (used) fill_with_zeros(used);
-    work_.used = used ? reinterpret_cast<unsigned long long*>(used.data) : nullptr;
-    work_.pool = static_cast<char*>(call_.scratch({&work_.pool_bytes, 1}, 1));
-    work_.workspace = static_cast<char*>(call_.scratch({&work_.tasks, 1}, workspace_bytes_));
-    nest_.run(work_, 0, work_.tasks);
+    view.data = memory->data;  // it is contiguous, so the generated code knows its strides
   }
 
   void finish_buffers() {
     for (int32_t b = 0; b < nest_.buffers.size; ++b) {
       if (nest_.buffers[b].argument < inputs_) continue;
       Tensor& result = call_.tensors[nest_.buffers[b].argument];
-      if (own_[b]) result.copy_from(own_[b].reinterpret(result.sizes, result.strides, 0));
+      if (own_[b]) result.copy_from(own_[b]);
       is_written_[nest_.buffers[b].argument - inputs_] = true;
     }
   }
 
   Call& call_;
-  Binding binding_;
+  Binding& binding_;
   const DType generic_;
   const abi::Nest& nest_;
   const int32_t inputs_;  // parameters of any kind
-  abi::Work work_{};
-  int64_t workspace_bytes_ = 0;
   abi::View views_[max_buffers];
   Stack<Tensor, max_buffers> own_;  // for each buffer, the memory that stands in for its argument, if any does
   bool is_written_[max_arguments] = {};
 };
 
+// The variant that was built for such a call, or null.
+const abi::Nest* find_variant(const Call& call, DType generic, const abi::Work& work, bool is_quick) {
+  for (const Operator::Variant* each = call.variants(generic); each; each = each->older) {
+    const abi::Nest& nest = *each->entry->nest;
+    if (bool(nest.flags & abi::Nest::is_quick) == is_quick && nest.accepts(work)) return &nest;
+  }
+  return nullptr;
+}
+
 }  // namespace
 
-void run_loop(Call& call) { LoopCall(call).run(); }
+void run_loop(Call& call) {
+  Binding binding(call);
+  const DType generic = check_dtypes(call);
+  int64_t sizes[Binding::max_symbols];
+  for (int32_t i = 0; i < call.signature.symbols.size; ++i) sizes[i] = binding.symbol(i);
+  for (int32_t i = 0; i < call.signature.parameters.size; ++i) call.arguments[i].given = bool(call.tensors[i]);
+  const abi::Work work{call.arguments, sizes, nullptr, 0, launch};
+  const abi::Nest* const quick = find_variant(call, generic, work, true);
+  try {
+    if (quick) return LoopCall(call, binding, generic, *quick).run(work);
+  } catch (Retry) {
+  }
+  const abi::Nest* const careful = find_variant(call, generic, work, false);
+  if (!careful) call.ask_for_code(generic, quick ? ", in its careful variant" : "");
+  LoopCall(call, binding, generic, *careful).run(work);
+}
 
 }  // namespace ow::runtime

@@ -1,20 +1,17 @@
-// Cuts the items of a loop operator into tasks. Only shapes decide which items add to the same copy of a result, so no
-// result depends on the number of threads.
+// Cuts a nest of parallel loops into tasks. Only shapes decide the cut, so no result depends on the number of threads.
 #pragma once
 
 #include <opwright/loop/nest.h>
 
 namespace ow::runtime {
 
-struct Demand {
-  abi::Cost cost;
-  int64_t bytes;               // of all the call's tensors
-  const int64_t* share_bytes;  // of one share of each buffer, or 0 if tasks do not share it
-};
+// Each sets the chunks and the total of `tasks`, whose counts are all positive. `bytes` is the size of all the call's
+// tensors, which bounds the memory for copies and local arrays.
+void plan_for_cpu(abi::Tasks& tasks, int64_t bytes);
+// It also sets the team, the size of the pool, and which shares are atomic.
+void plan_for_cuda(abi::Tasks& tasks, int64_t bytes);
 
-// Each sets the chunks and tasks of `work`, whose counts are all positive. On CUDA also its team, the size of its
-// pool, and which views are atomic.
-void plan_for_cpu(const abi::Nest& nest, const Demand& demand, abi::Work& work, const abi::View* views);
-void plan_for_cuda(const abi::Nest& nest, const Demand& demand, abi::Work& work, abi::View* views);
+// See abi::Work::launch.
+void launch(const abi::Work& work, abi::Tasks& tasks, void (*run)(int64_t, int64_t, void*), void* state);
 
 }  // namespace ow::runtime

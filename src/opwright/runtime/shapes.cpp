@@ -94,12 +94,6 @@ Sizes Binding::result_shape(int32_t result, int64_t* sizes) {
                   call_.arguments[call_.signature.parameters.size + result].sizes);
 }
 
-int64_t Binding::count(const Axis& axis) const {
-  const abi::Size value = axis.kind == Axis::group ? values_[axis.symbol] : axis.size(values_, call_.arguments);
-  if (!value.valid) fail({"the count ", axis.text, " overflows or divides by zero."});
-  return value.value;
-}
-
 Sizes Binding::shape_of(const abi::Parameter& tensor, int64_t* sizes, int64_t* view) const {
   int64_t rank = 0;
   abi::Size count = 1;

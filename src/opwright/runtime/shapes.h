@@ -15,7 +15,6 @@ class Binding {
   Sizes shape_of(const abi::Parameter& tensor, int64_t* sizes, int64_t* view = nullptr) const;
 
   int64_t symbol(int32_t index) const { return states_[index] == unbound ? 0 : values_[index].value; }
-  int64_t count(const abi::Axis& axis) const;  // of a loop operator's items
 
   static constexpr int max_symbols = 256;
 

@@ -9,7 +9,6 @@ import torch
 
 from opwright.compiler import batching, ir, pipeline
 from opwright.compiler.builder import Builder
-from opwright.compiler.derivatives import saves
 from opwright.compiler.frontend.reader import Declaration, Name
 from opwright.compiler.frontend.scopes import Choice, Seed
 from opwright.compiler.frontend.syntax import Source
@@ -50,8 +49,9 @@ def analysis(spec: Spec, place: Callable[[Text], Text], read_helpers: Callable[[
     has_one_precision = kinds == {True} and bool(spec.generic) and not has_double(spec)
     room = shaped.MAX_ARGUMENTS - 1 - len(spec.parameters) - len(spec.results) - len(spec.differentiable)
     can_save = has_one_precision and spec.has_float_result and room > 0 and _counts_are_sizes(spec)
-    saved = saves.choose(procedures[0])[:room] if can_save else []
-    return {"saved": saved, "batched": all(_is_batched(spec, procedure, saved) for procedure in procedures)}
+    saved = dict(list(pipeline.choose_saves(procedures[0]).items())[:room]) if can_save else {}
+    found = {"saved": list(saved), "integers": [number for number, type in saved.items() if type is INT]}
+    return {**found, "batched": all(_is_batched(spec, procedure, found) for procedure in procedures)}
 
 
 def has_double(spec: Spec) -> bool:
@@ -64,10 +64,10 @@ def _counts_are_sizes(spec: Spec) -> bool:
     return all(axis.group or isinstance(axis.size, expressions.Name) for _, axis in spec.form.over)
 
 
-def _is_batched(spec: Spec, procedure: Procedure, saved: list[int]) -> bool:
+def _is_batched(spec: Spec, procedure: Procedure, saves: dict[str, list[int]]) -> bool:
     assert isinstance(spec.form, Loop)
     try:
-        group = shaped.batch_group(spec.form.with_analysis(spec, {"saved": saved, "batched": False}))
+        group = shaped.batch_group(spec.form.with_analysis(spec, {**saves, "batched": False}))
     except ValueError:
         return False
     grouped = {each.name for each in (*spec.parameters, *spec.results) if each.leading_group == group}

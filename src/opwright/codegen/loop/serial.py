@@ -8,8 +8,7 @@ from collections.abc import Sequence
 import torch
 
 from opwright.codegen.loop import reading
-from opwright.codegen.text import cpp_type, quote
-from opwright.compiler import ir
+from opwright.codegen.text import cpp_type
 from opwright.compiler.frontend.arithmetic import builtin_function
 from opwright.compiler.frontend.definitions import Definitions
 from opwright.compiler.frontend.syntax import Source
@@ -24,8 +23,7 @@ _TEMPLATE = """
 {template}void {function}(ow::In<int64_t, 1> _ow_sizes, {parameters}) {{
   {alias}using _ow_real = std::conditional_t<std::is_same_v<_ow_S, double> || {has_double}, double, float>;
   using T [[maybe_unused]] = std::conditional_t<std::is_integral_v<_ow_S>, int64_t, _ow_real>;
-  const char* const _ow_names[] = {{{names}nullptr}};
-  ow::serial::Item _ow_item{{_ow_names, {{_ow_sizes.data(), _ow_sizes.data() + {items}}}}};
+  ow::serial::Item _ow_item{{{{_ow_sizes.data(), _ow_sizes.data() + {items}}}}};
   {bindings}
   for (; _ow_item.number < _ow_item.total(); ++_ow_item.number) {{
     {indices}
@@ -64,7 +62,7 @@ def code(spec: Spec, helpers: Sequence[Text]) -> str:
         for i, each in enumerate(helpers)
         for number, line in enumerate(each.text.split("\n"))
     ]
-    text = "\n".join((*lines, _function(spec, helpers)))
+    text = "\n".join((*lines, _function(spec)))
     for name in filter(builtin_function, definitions.names):
         text = re.sub(rf"(?<![\w.])(?<!std::)(?<!ow::)(?<!serial::functions::){name}(?=\s*[(<])", f"own_{name}", text)
     return text
@@ -83,10 +81,9 @@ def _widened(text: str) -> str:
     return _TOKEN.sub(replace, text)
 
 
-def _function(spec: Spec, helpers: Sequence[Text]) -> str:
+def _function(spec: Spec) -> str:
     assert isinstance(spec.form, Loop)
-    procedure = reading.read(spec, spec.form.body, helpers, any(each.is_floating_point for each in spec.form.dtypes))
-    sites, items = ir.sites(procedure.body), len(spec.form.over)
+    items = len(spec.form.over)
     bindings = [f"const int64_t {name} = _ow_sizes({items + i});" for i, name in enumerate(dimensions(spec))]
     for each in spec.parameters:
         given = f"_ow_given_{each.name}"
@@ -94,17 +91,15 @@ def _function(spec: Spec, helpers: Sequence[Text]) -> str:
             bindings.append(f"const ow::serial::Input<{_seen(each)}, decltype({given})> {each.name}{{{given}}};")
         else:
             bindings.append(f"const {'_ow_real' if each.kind is FLOAT else 'auto'} {each.name} = {given};")
-    for each, buffer in zip(spec.results, procedure.with_role(ir.Role.OUTPUT), strict=True):
-        given, exclusive = f"_ow_given_{each.name}", not all(site.adds for site in sites.get(buffer, ()))
-        arguments = f"{given}, {quote(each.name)}, _ow_item, {int(exclusive)}, {int(not buffer.wide)}"
-        bindings.append(f"ow::serial::Result<{_seen(each)}, decltype({given})> {each.name}({arguments});")
+    for each in spec.results:
+        given = f"_ow_given_{each.name}"
+        bindings.append(f"ow::serial::Result<{_seen(each)}, decltype({given})> {each.name}({given});")
     return _TEMPLATE.format(
         template="template <class _ow_S>\n" if spec.generic else "",
         alias="" if spec.generic else "using _ow_S = float;\n  ",
         function=FUNCTION,
         parameters=", ".join(_declared(each, each in spec.results) for each in (*spec.parameters, *spec.results)),
         has_double=int(reading.has_double(spec)),
-        names="".join(f"{quote(name)}, " for name, _ in spec.form.over),
         items=items,
         bindings="\n  ".join(bindings),
         indices=" ".join(

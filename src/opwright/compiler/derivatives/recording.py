@@ -1,151 +1,247 @@
-"""Tapes the loads from arrays that are written again later.
+"""Tapes what the backward cannot, or should not, compute again.
 
-The reverse pass runs each block again when it gets there. By then an array holds its last values, so such a load is
-answered from a tape that was written on the first run. Each tape is declared beside its array.
+The reverse pass runs each block again when it gets there. By then an array holds its last values, so a load from an
+element that is overwritten later is answered from a tape that the first run wrote. Where a nest of loops reads the
+same elements several times, they are copied to the tape once, before the nest. A long sum inside a scan is taped too,
+since the first run computes it anyway. Removing dead code later drops every tape that the backward does not read.
 """
 
 from __future__ import annotations
 
-from opwright.compiler import dependence, ir, reductions
+import dataclasses
+from collections.abc import Iterator
+
+from opwright.compiler import dependence, ir, ranges, reductions
 from opwright.compiler.copier import Copier
 from opwright.compiler.ir import ONE, ZERO, Block, Buffer, For, If, Procedure, Role, Site, Value
 
-Tapes = dict[Value, tuple[Buffer, Value]]  # for each such load, its tape and its position there
+Tapes = dict[Value, tuple[Buffer, tuple[Value, ...]]]  # for each taped value, its tape and its index there
+_SHORT = 16  # iterations
+
+
+@dataclasses.dataclass(eq=False)
+class _Entry:
+    """One tape. It has a record for each run of `statement`."""
+
+    statement: Value | For  # a load; or a loop, before which `axes` are copied or after which `result` is taped
+    path: list[For | If]  # the loops and branches around that, inside the tape's scope
+    scope: Buffer | For  # the tape is declared after this buffer, or before this loop
+    loads: list[Value] = dataclasses.field(default_factory=list)  # those that a copy answers
+    axes: tuple[int, ...] = ()  # of the buffer, along which a copy runs
+    result: Value | None = None
+
+    @property
+    def loops(self) -> list[For]:
+        return [each for each in self.path if isinstance(each, For)]
+
+    @property
+    def grows(self) -> bool:
+        return not all(loop.is_counted and loop.count and loop.count.is_invariant for loop in self.loops)
 
 
 def record(procedure: Procedure) -> tuple[Procedure, Tapes]:
-    recorder = _Record(procedure)
-    recorded = recorder.run()
-    if recorder.tapes:
-        _order_sums(recorded)
-    return recorded, recorder.tapes
+    entries = list(_taped_loads(procedure))
+    changing = {entry.scope for entry in entries if isinstance(entry.scope, Buffer)}
+    entries += _taped_sums(procedure.body, changing)
+    recorder = _Record(procedure, entries)
+    return (recorder.run() if entries else procedure), recorder.tapes
 
 
-def _order_sums(procedure: Procedure) -> None:
-    """A tape is read along the path that wrote it. So a sum that decides the path must round alike on each run."""
-    statements = list(ir.walk(*procedure.body.statements))
-    controls = {each.condition for each in statements if isinstance(each, If)}
-    loops = [each for each in statements if isinstance(each, For)]
-    controls |= {value for loop in loops for value in (loop.count, loop.proceed) if value}
-    for loop in loops:
-        for carried in loop.carried:
-            if carried.value.type is not ir.INT and reductions.operation(loop, carried) == "add":
-                carried.ordered = not controls.isdisjoint(dependence.dependents(procedure.body, [carried.value]))
-
-
-def _unstable(procedure: Procedure) -> dict[Value, list[For | If]]:
-    """The loads to tape, each with the loops and branches around it that are inside its array's scope."""
-    depths = {}
-
-    def find_depths(block: Block) -> None:
-        for statement in block.statements:
-            if isinstance(statement, ir.Allocate):
-                depths[statement.buffer] = block.depth
-            for inner in ir.blocks(statement):
-                find_depths(inner)
-
-    def is_overwritten(load: Site, later: list[Site], sites: list[Site], depth: int) -> bool:
-        loops = {each for each in load.around[depth:] if isinstance(each, For)}
-        return any(site.is_store and (site in later or not loops.isdisjoint(site.loops)) for site in sites)
-
-    find_depths(procedure.body)
-    found = {}
+def _taped_loads(procedure: Procedure) -> Iterator[_Entry]:
+    blocks = (procedure.body, *(block for each in procedure.statements() for block in ir.blocks(each)))
+    depths = {each.buffer: b.depth for b in blocks for each in b.statements if isinstance(each, ir.Allocate)}
     for buffer, sites in ir.sites(procedure.body).items():
         depth = depths.get(buffer, 0)
-        for position, site in enumerate(sites if buffer.role is not Role.INPUT else ()):
-            if isinstance(site.statement, Value) and is_overwritten(site, sites[position:], sites, depth):
-                found[site.statement] = list(site.around[depth:])
-    return found
+        sites = [dataclasses.replace(site, around=site.around[depth:]) for site in sites]
+        stores = [(position, site) for position, site in enumerate(sites) if site.is_store]
+        groups: dict[tuple[For | None, tuple[Value | None, ...]], list[Site]] = {}
+        for position, load in enumerate(sites):
+            if not load.is_store and any(_overwrites(store, load, later > position) for later, store in stores):
+                groups.setdefault(_copy_point(load, [store for _, store in stores]), []).append(load)
+        for (nest, index), loads in groups.items():
+            values = [load.statement for load in loads if isinstance(load.statement, Value)]
+            if nest and (len(loads) > 1 or _repeats(loads[0], nest)):
+                path, axes = loads[0].around[: loads[0].around.index(nest)], [i for i, at in enumerate(index) if not at]
+                yield _Entry(nest, list(path), buffer, values, tuple(axes))
+            else:
+                yield from (_Entry(value, list(load.around), buffer) for value, load in zip(values, loads, strict=True))
+
+
+def _overwrites(store: Site, load: Site, is_after: bool) -> bool:
+    """Whether the store may reach the load's element later: in a later iteration of a loop, or further down."""
+    common = [loop for loop in load.loops if loop in store.loops]
+    if not all(_moves_away(store, load, loop) for loop in common):
+        return True
+    inner = [loop for loop in (*load.loops, *store.loops) if loop not in common]
+    return is_after and not dependence.are_disjoint(store, load, lambda v: not any(k.body.contains(v) for k in inner))
+
+
+def _moves_away(store: Site, load: Site, loop: For) -> bool:
+    """Whether later iterations of the loop store past what this one loads, as a table is filled row by row."""
+    for written, read in zip(store.index, load.index, strict=True):
+        if stride := ranges.stride(written, loop.index):
+            ahead = ranges.combine(ranges.terms(written), ranges.terms(read), stride, -stride)
+            if ranges.proves(ahead):
+                return True
+    return dependence.separates(store, load, loop.index, dependence.uniform_in(loop))
+
+
+def _copy_point(load: Site, stores: list[Site]) -> tuple[For | None, tuple[Value | None, ...]]:
+    """The outermost loop that sweeps a part of the buffer and leaves it as is, and that part: None on swept axes."""
+    for position, nest in enumerate(load.loops):
+        is_uniform = dependence.uniform_in(nest)
+        part = tuple(value if is_uniform(value) else None for value in load.index)
+        inside = (store for store in stores if nest in store.loops)
+        pairs = ([(a, b) for a, b in zip(store.index, part, strict=True) if b and is_uniform(a)] for store in inside)
+        is_unchanged = all(any(dependence.differ(a, b) for a, b in each) for each in pairs)
+        swept = zip(load.index, load.buffer.shape, part, strict=True)
+        is_swept = all(
+            _is_within(value, size) if at else any(_sweeps(loop, value, size) for loop in load.loops[position:])
+            for value, size, at in swept
+        )
+        if is_unchanged and is_swept and None in part:
+            return nest, part
+    return None, ()
+
+
+def _is_within(value: Value, size: Value) -> bool:
+    """The copy is made even if the load never runs, so its index must be in range."""
+    return ranges.is_within(value, size) or (value.op == "select" and all(_is_within(v, size) for v in value.args[1:]))
+
+
+def _sweeps(loop: For, index: Value, size: Value) -> bool:
+    """Whether the loop runs along the whole axis, give or take a border."""
+    return bool(loop.count) and loop.index in ranges.terms(index) and ranges.offset(loop.count, size) is not None  # type: ignore[arg-type]
+
+
+def _repeats(load: Site, nest: For) -> bool:
+    loops = load.loops[load.loops.index(nest) :]
+    return any(not any(loop.index in ranges.terms(value) for value in load.index) for loop in loops)
+
+
+def _taped_sums(block: Block, changing: set[Buffer], path: tuple[For | If, ...] = ()) -> Iterator[_Entry]:
+    """The long sums over an array that an enclosing loop changes, such as the gates of a recurrent layer."""
+    for statement in block.statements:
+        if not isinstance(statement, For | If):
+            continue
+        inside = ir.walk(statement)[1:]
+        if isinstance(statement, For) and all(isinstance(each, Value) for each in inside):
+            stores = ((each, ir.sites(each.body)) for each in path if isinstance(each, For))
+            scan = next(
+                (loop for loop, sites in stores if any(s.is_store for b in changing for s in sites.get(b, ()))), None
+            )
+            is_long = not (statement.count and 0 < (statement.count.number or 0) <= _SHORT)
+            if scan and is_long:
+                sums = (each for each, op in reductions.find(statement).items() if op == "add")
+                yield from (
+                    _Entry(statement, list(path[path.index(scan) :]), scan, result=each.result) for each in sums
+                )
+        for inner in ir.blocks(statement):
+            yield from _taped_sums(inner, changing, (*path, statement))
 
 
 class _Record(Copier):
-    """A load's position is the number of times that its innermost loop has iterated since the array was declared.
+    """A record's position is the number of times that its innermost loop has iterated since the tape was declared.
 
-    In loops whose counts are fixed, that is a formula, and the tape has its full size from the start. Otherwise a
+    In loops whose counts are invariant, that is a formula, and the tape has its full size from the start. Otherwise a
     counter is carried through the enclosing loops and branches, and the tape grows.
     """
 
-    def __init__(self, source: Procedure) -> None:
+    def __init__(self, source: Procedure, entries: list[_Entry]) -> None:
         super().__init__(source)
         self.tapes: Tapes = {}
-        self._paths = _unstable(source)
-        self._tape: dict[Value, Buffer] = {}
-        self._position: dict[Value, Value] = {}
-        self._counter: dict[Value, Value] = {}  # where the next run of the load's innermost loop starts
-        self._before: dict[If, dict[Value, Value]] = {}
+        self._entries = entries
+        self._answering = {load: entry for entry in entries for load in (entry.statement, *entry.loads)}
+        self._tape: dict[_Entry, Buffer] = {}
+        self._position: dict[_Entry, Value] = {}
+        self._counter: dict[_Entry, Value] = {}  # where the next run of its innermost loop starts
+        self._before: dict[If, dict[_Entry, Value]] = {}
         for tensor in source.tensors:
             self._declare_tapes(tensor)
 
-    def _loops(self, load: Value) -> list[For]:
-        return [each for each in self._paths[load] if isinstance(each, For)]
-
-    def _grows(self, load: Value) -> bool:
-        return not all(loop.is_counted and loop.count and loop.count.is_invariant for loop in self._loops(load))
-
-    def _counted_in(self, statement: For | If) -> list[Value]:
-        """The loads whose counter passes through this statement."""
+    def _counted_in(self, statement: For | If) -> list[_Entry]:
+        """The entries whose counter passes through this statement."""
         return [
-            load
-            for load, path in self._paths.items()
-            if self._grows(load) and statement in path[: path.index(self._loops(load)[-1])]
+            each for each in self._entries if each.grows and statement in each.path[: each.path.index(each.loops[-1])]
         ]
 
-    def _declare_tapes(self, buffer: Buffer) -> None:
+    def _declare_tapes(self, scope: Buffer | For) -> None:
         emit = self.builder.emit
-        for load in (each for each in self._paths if each.attribute is buffer):
-            size = ZERO if self._grows(load) else ONE
-            for loop in self._loops(load) if size is ONE else ():
+        for entry in (each for each in self._entries if each.scope is scope):
+            size = ZERO if entry.grows else ONE
+            for loop in () if entry.grows else entry.loops:
                 assert loop.count
                 size = emit("size_product", size, emit("max", loop.count, ZERO))
-            self._tape[load] = self.builder.allocate(f"{buffer.name}_tape", buffer.type, [size], Role.TAPE)
-            self._position[load] = self._counter[load] = ZERO
+            taped = scope if isinstance(scope, Buffer) else entry.result
+            assert taped
+            shape = [size, *(self[taped.shape[axis]] for axis in entry.axes if isinstance(taped, Buffer))]
+            self._tape[entry] = self.builder.allocate(f"{taped.name}_tape", taped.type, shape, Role.TAPE)
+            self._position[entry] = self._counter[entry] = ZERO
 
     def allocate(self, buffer: Buffer) -> None:
         super().allocate(buffer)
         self._declare_tapes(buffer)
 
     def load(self, load: Value) -> Value:
-        if load not in self._paths:
+        if not (entry := self._answering.get(load)):
             return super().load(load)
-        copy = Value("load", load.type, self.each(load.args), self.buffer(load.attribute), self.builder.block)
-        self.builder.append(copy)  # not merged with another load, whose tape would be a different one
-        self.builder.store(self._tape[load], [self._position[load]], copy)
-        self.tapes[copy] = self._tape[load], self._position[load]
+        # It is not merged with another load, whose tape would be a different one.
+        copy = self.builder.append_value(Value("load", load.type, self.each(load.args), self.buffer(load.attribute)))
+        self.tapes[copy] = self._tape[entry], (self._position[entry], *(copy.args[axis] for axis in entry.axes))
+        if not entry.loads:
+            self.builder.store(*self.tapes[copy], copy)
         return copy
 
+    def _copy(self, entry: _Entry) -> None:
+        load, tape = entry.loads[0], self._tape[entry]
+        with self.builder.nest(tape.shape[1:]) as inner:
+            swept = dict(zip(entry.axes, inner, strict=True))
+            index = [swept.get(axis) or self[value] for axis, value in enumerate(load.args)]
+            self.builder.store(
+                tape, (self._position[entry], *inner), self.builder.load(self.buffer(load.attribute), index)
+            )
+
     def loop(self, source: For) -> For:
-        emit = self.builder.emit
-        innermost = [load for load in self._paths if self._grows(load) and self._loops(load)[-1] is source]
-        for load in innermost if source.count and source.is_counted else ():
-            size = emit("add", self._counter[load], emit("max", self[source.count], ZERO))  # type: ignore[index]
-            self.builder.append(ir.Grow(self._tape[load], size))
+        emit, own = self.builder.emit, [each for each in self._entries if each.statement is source]
+        self._declare_tapes(source)
+        for entry in (each for each in own if each.loads):
+            self._copy(entry)
+        innermost = [each for each in self._entries if each.grows and each.loops[-1] is source]
+        for entry in innermost if source.count and source.is_counted else ():
+            size = emit("add", self._counter[entry], emit("max", self[source.count], ZERO))  # type: ignore[index]
+            self.builder.append(ir.Grow(self._tape[entry], size))
         loop = super().loop(source)
-        for load in innermost:
-            self._counter[load] = emit("add", self._counter[load], self[source.iterations])
+        for entry in innermost:
+            self._counter[entry] = emit("add", self._counter[entry], self[source.iterations])
+        for entry in own:
+            if entry.result:
+                self.tapes[self[entry.result]] = self._tape[entry], (self._position[entry],)
+                self.builder.store(*self.tapes[self[entry.result]], self[entry.result])
         return loop
 
     def body(self, source: For, loop: For) -> None:
         emit, outer = self.builder.emit, dict(self._position)
-        counters = {load: self.builder.carry(loop, self._counter[load], "taped") for load in self._counted_in(source)}
-        self._counter.update({load: each.value for load, each in counters.items()})
-        for load in (each for each, path in self._paths.items() if source in path):
-            if not self._grows(load):
-                self._position[load] = emit("add", emit("mul", outer[load], loop.count), loop.index)  # type: ignore[arg-type]
-            elif load not in counters:
-                self._position[load] = emit("add", self._counter[load], loop.index)
+        counters = {each: self.builder.carry(loop, self._counter[each], "taped") for each in self._counted_in(source)}
+        self._counter.update({entry: each.value for entry, each in counters.items()})
+        for entry in (each for each in self._entries if source in each.path):
+            if not entry.grows:
+                self._position[entry] = emit("add", emit("mul", outer[entry], loop.count), loop.index)  # type: ignore[arg-type]
+            elif entry not in counters:
+                self._position[entry] = emit("add", self._counter[entry], loop.index)
                 if not source.is_counted:
-                    self.builder.append(ir.Grow(self._tape[load], emit("add", self._position[load], ONE)))
+                    self.builder.append(ir.Grow(self._tape[entry], emit("add", self._position[entry], ONE)))
         self.block(source.body)
-        for load, each in counters.items():
-            each.next, self._counter[load] = self._counter[load], each.result
+        self._position = {**self._position, **outer}
+        for entry, each in counters.items():
+            each.next, self._counter[entry] = self._counter[entry], each.result
 
     def branch(self, source: If) -> None:
-        self._before[source] = {load: self._counter[load] for load in self._counted_in(source)}
+        self._before[source] = {entry: self._counter[entry] for entry in self._counted_in(source)}
         super().branch(source)
 
     def arm(self, source: If, block: Block) -> list[Value]:
         self._counter.update(self._before[source])
-        return super().arm(source, block) + [self._counter[load] for load in self._before[source]]
+        return super().arm(source, block) + [self._counter[entry] for entry in self._before[source]]
 
     def after_branch(self, source: If, results: list[Value]) -> None:
         super().after_branch(source, results)

@@ -7,75 +7,71 @@ carries; all else in an iteration is computed again from those. Removing dead co
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Mapping
 from typing import Any
 
 from opwright.compiler import dependence, ir, reductions
 from opwright.compiler.copier import Copier
-from opwright.compiler.derivatives import extremes, recording, rules
-from opwright.compiler.derivatives.rules import NOTHING, Seed
-from opwright.compiler.ir import BOOL, ONE, REAL, ZERO, Block, Buffer, Carried, For, If, Procedure, Role, Store, Value
+from opwright.compiler.derivatives import recording, rules, saves
+from opwright.compiler.derivatives.rules import Derivative, zero
+from opwright.compiler.ir import (
+    BOOL,
+    ONE,
+    ZERO,
+    Block,
+    Buffer,
+    Carried,
+    For,
+    If,
+    Procedure,
+    Role,
+    Sharing,
+    Store,
+    Value,
+)
 from opwright.declare import names
 
-Adjoints = dict[Value, Seed]  # by value of the source
+Adjoints = dict[Value, Derivative]  # by value of the source
 
 
-def vjp(procedure: Procedure, saves: Mapping[int, Buffer], for_simd: bool = False) -> Procedure:
-    """`saves` has tensors that hold the results of some loops, by their positions in `loop_results`."""
-    recorded, tapes = recording.record(procedure)
-    results = loop_results(recorded)
-    return _Reverse(recorded, tapes, {results[i]: save for i, save in saves.items()}, for_simd).run()
-
-
-def loop_results(procedure: Procedure) -> list[Value]:
-    """The real results of the outermost loops, in order."""
-
-    def find(block: Block) -> list[Value]:
-        found = []
-        for statement in block.statements:
-            if isinstance(statement, For):
-                found += [each.result for each in statement.carried if each.result.type is REAL]
-            elif isinstance(statement, If):
-                found += find(statement.then) + find(statement.otherwise)
-        return found
-
-    return find(procedure.body)
+def vjp(procedure: Procedure, careful: bool = False, reads_saves: bool = True) -> Procedure:
+    saved = saves.tensors(procedure, saves.marked(procedure) if reads_saves else {}, Role.INPUT)
+    return _Reverse(*recording.record(procedure), saved, careful).run()
 
 
 class _Reverse(Copier):
-    def __init__(self, source: Procedure, tapes: recording.Tapes, saves: dict[Value, Buffer], for_simd: bool) -> None:
+    def __init__(self, source: Procedure, tapes: recording.Tapes, saved: dict[int, Buffer], careful: bool) -> None:
         super().__init__(source)
-        self.recorded, self.saves, self.for_simd = tapes, saves, for_simd
+        self.recorded, self.saved, self.careful = tapes, saved, careful
         self.active = rules.active(source)
         self.writable: set[Buffer] = set()  # those whose stores are run again; the others hold their last values
         self.tapes: dict[Carried, Buffer] = {}
         self._taping: For | None = None  # the loop whose carried values go to `tapes` as it runs
         self.shadows: dict[Buffer, Buffer] = {}  # where each buffer's adjoints are
-        self.may_vanish = sum(tensor.type is REAL for tensor in source.with_role(Role.OUTPUT)) > 1
-        self.tensors = [*source.with_role(Role.INPUT), *saves.values()]
+        self.has_several_results = sum(tensor.type.is_float for tensor in source.with_role(Role.OUTPUT)) > 1
+        self.tensors = [*source.with_role(Role.INPUT), *saved.values()]
         self._declare_tensors()
 
     def _declare_tensors(self) -> None:
         sites = ir.sites(self.source.body)
-        inputs = [tensor for tensor in self.source.with_role(Role.INPUT) if tensor.type is REAL]
-        for tensor in self.source.tensors:
-            if tensor.role is Role.INPUT:
-                if tensor in inputs:
-                    name = names.gradient(tensor.name)
-                    needed = ir.argument(BOOL, "needed", name) if len(inputs) > 1 else None
-                    self.shadows[tensor] = self._add(tensor, name, Role.OUTPUT, needed=needed, given=None, wide=True)
-                continue
+        inputs = [tensor for tensor in self.source.with_role(Role.INPUT) if tensor.type.is_float]
+        for tensor in inputs:
+            name = names.gradient(tensor.name)
+            needed = ir.argument(BOOL, "needed", name) if len(inputs) > 1 else None
+            self.shadows[tensor] = self._add(tensor, name, Role.OUTPUT, needed=needed, given=None, wide=True)
+        for tensor in (each for each in self.source.tensors if each.role is not Role.INPUT):
             self.buffers[tensor] = self._add(tensor, tensor.name, Role.SCRATCH)
-            if tensor.type is not REAL:
+            if not tensor.type.is_float:
                 continue
-            is_result = tensor.role is Role.OUTPUT
-            cotangent = self._add(tensor, names.cotangent(tensor.name), Role.INPUT, wide=False) if is_result else None
-            own = sites.get(tensor, [])
-            is_final = all(site.adds for site in own) or (len(own) <= 16 and dependence.is_injective(*own))
-            if cotangent and is_final and all(site.is_store for site in own):
+            plain = dataclasses.replace(tensor, wide=False, doubled=False, ordered=False, sharing=Sharing.EXCLUSIVE)
+            is_result, own = tensor.role is Role.OUTPUT, sites.get(tensor, [])
+            cotangent = self._add(plain, names.cotangent(tensor.name), Role.INPUT) if is_result else None
+            is_final = all(site.is_store for site in own) and (
+                all(s.adds for s in own) or dependence.is_injective(*own)
+            )
+            if cotangent and is_final:
                 self.shadows[tensor] = cotangent
             else:  # a store clears the element's adjoint, and a load adds to it
-                self.shadows[tensor] = self._add(tensor, "d" + tensor.name, Role.SCRATCH, wide=True, copy_of=cotangent)
+                self.shadows[tensor] = self._add(plain, "d" + tensor.name, Role.SCRATCH, wide=True, copy_of=cotangent)
 
     def _add(self, tensor: Buffer, name: str, role: Role, **changes: Any) -> Buffer:
         self.tensors.append(dataclasses.replace(tensor, name=name, role=role, **changes))
@@ -98,16 +94,23 @@ class _Reverse(Copier):
         super().allocate(buffer)
         self.writable.add(buffer)
 
+    def operation(self, value: Value) -> Value:
+        if value.op == "saved" and value.attribute in self.saved:
+            return self.builder.load(self.saved[value.attribute], self.items)
+        return self[value.args[0]] if value.op in ("saved", "with_derivative") else super().operation(value)
+
+    def _from_tape(self, value: Value) -> Value | None:
+        if value not in self.recorded or self.recorded[value][0] in self.writable:
+            return None
+        tape, index = self.recorded[value]
+        return self.builder.load(self.buffers[tape], self.each(index))
+
     def load(self, load: Value) -> Value:
-        if load in self.recorded and load.attribute not in self.writable:
-            tape, position = self.recorded[load]
-            return self.builder.load(self.buffers[tape], [self[position]])
-        return super().load(load)
+        return self._from_tape(load) or super().load(load)
 
     def loop(self, source: For) -> For:
         loop = super().loop(source)
-        for each in (each for each in source.carried if each.result in self.saves):
-            self.values[each.result] = self.builder.load(self.saves[each.result], self.items)
+        self.values.update({each.result: taped for each in source.carried if (taped := self._from_tape(each.result))})
         return loop
 
     def _declare_tapes(self, source: For) -> None:
@@ -129,14 +132,17 @@ class _Reverse(Copier):
         """Turns the adjoints of the block's results into those of the values that it uses from outside."""
         for statement in block.statements:
             if isinstance(statement, For):
+                self.builder.place = statement.place
                 self._declare_tapes(statement)
             self.statement(statement)
             self._taping = None
         self.writable = set()
         for statement in block.statements:
-            if isinstance(statement, ir.Allocate) and (array := statement.buffer).role is Role.ARRAY:
-                self.shadows[array] = self.builder.allocate("d" + array.name, REAL, self.each(array.shape))
+            if isinstance(statement, ir.Allocate) and (array := statement.buffer) in self.active:
+                self.builder.place = statement.place
+                self.shadows[array] = self.builder.allocate("d" + array.name, array.type, self.each(array.shape))
         for statement in reversed(block.statements):
+            self.builder.place = statement.place
             if isinstance(statement, Value) and statement in adjoints:
                 self._reverse_value(statement, adjoints.pop(statement), adjoints)
             elif isinstance(statement, Store):
@@ -146,99 +152,97 @@ class _Reverse(Copier):
             elif isinstance(statement, For):
                 self._reverse_loop(statement, adjoints)
 
-    def give(self, adjoints: Adjoints, value: Value, seed: Seed | None) -> None:
-        if seed and value in self.active:
-            adjoints[value] = rules.add(self.builder, adjoints.get(value), seed)
+    def give(self, adjoints: Adjoints, value: Value, part: Derivative | None) -> None:
+        if part is None or value not in self.active:
+            return
+        total = adjoints.get(value, Derivative(zero(value.type)))
+        added = self.builder.emit("add", total.value, self.builder.convert(part.value, value.type))
+        adjoints[value] = Derivative(added, total.may_be_unused and part.may_be_unused)
 
-    def _reverse_value(self, value: Value, seed: Seed, adjoints: Adjoints) -> None:
+    def _reverse_value(self, value: Value, adjoint: Derivative, adjoints: Adjoints) -> None:
         args = self.each(value.args)
-        if not seed.value.is_invariant and value.name:
-            seed.value.name = seed.value.name or "d" + value.name
+        if not adjoint.value.is_invariant and value.name:
+            adjoint.value.name = adjoint.value.name or "d" + value.name
         if value.op == "load":
-            return self.builder.store(self.shadows[value.attribute], args, seed.value, "add")
-        moving = [arg in self.active for arg in value.args]
+            self.builder.store(self.shadows[value.attribute], args, adjoint.value, "add")
+            return
         for i, arg in enumerate(value.args):
-            if moving[i]:
-                self.give(adjoints, arg, rules.through(self.builder, value, args, i, seed, moving))
-        return None
+            if arg in self.active:
+                part = rules.through(self.builder, value.op, self[value], args, i, adjoint, self.careful)
+                self.give(adjoints, arg, part)
 
     def _reverse_store(self, store: Store, adjoints: Adjoints) -> None:
-        if store.buffer not in self.active or store.buffer.role is Role.TAPE or store.buffer.type is not REAL:
+        if store.buffer not in self.active or store.buffer.role is Role.TAPE or not store.buffer.type.is_float:
             return
         shadow, index = self.shadows[store.buffer], self.each(store.index)
         is_cotangent = shadow.role is Role.INPUT
-        self.give(adjoints, store.value, Seed(self.builder.load(shadow, index), self.may_vanish or not is_cotangent))
+        adjoint = Derivative(self.builder.load(shadow, index), self.has_several_results or not is_cotangent)
+        self.give(adjoints, store.value, adjoint)
         if not (is_cotangent or store.adds):
-            self.builder.store(shadow, index, NOTHING)
+            self.builder.store(shadow, index, zero(shadow.type))
 
     def _reverse_branch(self, source: If, adjoints: Adjoints) -> None:
-        seeds = [adjoints.pop(result, None) for result in source.results]
+        given = [adjoints.pop(result, None) for result in source.results]
+        if not any(given) and not self._writes(source):
+            return
         arms = []
         for block in (source.then, source.otherwise):
             inner: Adjoints = {}
             with self.builder.branch() as arm:
-                for value, seed in zip(block.yields, seeds, strict=True):
-                    self.give(inner, value, seed)
+                for value, adjoint in zip(block.yields, given, strict=True):
+                    self.give(inner, value, adjoint)
                 self.differentiate(block, inner)
             arms.append((arm, inner))
         (then, first), (otherwise, second) = arms
-        outer, nothing = list({**first, **second}), Seed(NOTHING)
-        pairs = [(first.get(value, nothing), second.get(value, nothing)) for value in outer]
+        outer = {value: Derivative(zero(value.type)) for value in (*first, *second)}
+        pairs = [(first.get(value, none), second.get(value, none)) for value, none in outer.items()]
+        self.builder.place = source.place
         merged = self.builder.join(self[source.condition], then, otherwise, [(a.value, b.value) for a, b in pairs])
         for value, (a, b), total in zip(outer, pairs, merged, strict=True):
-            self.give(adjoints, value, Seed(total, a.may_vanish or b.may_vanish))
+            self.give(adjoints, value, Derivative(total, a.may_be_unused or b.may_be_unused))
+
+    def _writes(self, statement: For | If) -> bool:
+        stores = (each for each in ir.walk(statement) if isinstance(each, Store))
+        return any(store.buffer in self.active and store.buffer.role is not Role.TAPE for store in stores)
 
     def _reverse_loop(self, source: For, adjoints: Adjoints) -> None:
-        sums: dict[Value, Seed] = {}  # each term of a sum has the sum's adjoint
-        chained: dict[Carried, Seed | None] = {}  # the others pass theirs from one iteration to the one before
+        if not any(each.result in adjoints for each in source.carried) and not self._writes(source):
+            return
+        inner: Adjoints = {}  # each term of a sum has the sum's adjoint
+        chained: dict[Carried, Derivative] = {}  # the others pass theirs from one iteration to the one before
+        sums = reductions.find(source)
         for each in (each for each in source.carried if each.value in self.active):
-            seed = adjoints.pop(each.result, None)
-            if reductions.operation(source, each) == "add":
-                self.give(sums, reductions.term(each), seed)
-                self.give(adjoints, each.initial, seed)
-            elif not extremes.is_searchable(source, each):
-                chained[each] = seed
-            elif seed:
-                self._reverse_extreme(source, each, seed, adjoints)
-        count, emit = self[source.iterations], self.builder.emit
-        with self.builder.loop(count, source.index.name) as loop:
-            in_any_order = not chained and not dependence.conflicts(source)
-            index = loop.index if in_any_order else emit("sub", emit("sub", count, ONE), loop.index)
+            adjoint = adjoints.pop(each.result, None)
+            if sums.get(each) == "add":
+                self.give(inner, reductions.term(each), adjoint)
+                self.give(adjoints, each.initial, adjoint)
+            else:
+                chained[each] = adjoint or Derivative(zero(each.value.type))
+        count, builder = self[source.iterations], self.builder
+        in_any_order = not chained and (source.is_item or not dependence.conflicts(source))
+        with builder.loop(count, source.index.name) as loop:
+            loop.is_parallel, loop.is_item = source.is_parallel and not chained, source.is_item
+            index = loop.index if in_any_order else builder.emit("sub", builder.emit("sub", count, ONE), loop.index)
             self.values[source.index] = index
-            for each in source.carried:
-                self.values[each.value] = self.builder.load(self.tapes[each], [index])
-            results = self._reverse_iteration(source.body, loop, sums, chained)
+            self.values.update({each.value: builder.load(self.tapes[each], [index]) for each in source.carried})
+            results = self._reverse_iteration(source.body, loop, inner, chained)
         for value, total in results:
-            self.give(adjoints, value, Seed(total))
-
-    def _reverse_extreme(self, source: For, carried: Carried, seed: Seed, adjoints: Adjoints) -> None:
-        """Visits only the iterations from the first to the last whose term equals the result."""
-        body, emit = extremes.computation(source, carried), self.builder.emit
-        first, last = extremes.search(self, source, carried, by_blocks=self.for_simd)
-        with self.builder.loop(emit("trip_count", first, emit("add", last, ONE), ONE), source.index.name) as loop:
-            self.values[source.index] = index = emit("sub", last, loop.index)
-            self.values[carried.value] = extremes.running_value(self, carried, emit("lt", first, index))
-            results = self._reverse_iteration(body, loop, {}, {carried: seed})
-        for value, total in results:
-            self.give(adjoints, value, Seed(total))
+            self.give(adjoints, value, Derivative(total))
 
     def _reverse_iteration(
-        self, body: Block, loop: For, inner: Adjoints, chained: dict[Carried, Seed | None]
+        self, body: Block, loop: For, inner: Adjoints, chained: dict[Carried, Derivative]
     ) -> list[tuple[Value, Value]]:
         """Fills the reversed loop. Returns values from before the source's loop, each with the adjoint it gains."""
-        twins = {
-            each: self.builder.carry(loop, seed.value if seed else NOTHING, "d" + each.value.name)
-            for each, seed in chained.items()
-        }
+        twins = {each: self.builder.carry(loop, last.value, "d" + each.value.name) for each, last in chained.items()}
         for each, twin in twins.items():
-            self.give(inner, each.next, Seed(twin.value))
+            self.give(inner, each.next, Derivative(twin.value))
         self.differentiate(body, inner)
         results = []
         for each, twin in twins.items():
-            twin.next = inner.pop(each.value, Seed(NOTHING)).value
+            twin.next = inner.pop(each.value).value if each.value in inner else zero(each.value.type)
             results.append((each.initial, twin.result))
-        for value, seed in inner.items():
-            total = self.builder.carry(loop, NOTHING, "d" + value.name)
-            total.next = self.builder.emit("add", total.value, seed.value)
+        for value, adjoint in inner.items():
+            total = self.builder.carry(loop, zero(value.type), "d" + value.name)
+            total.next = self.builder.emit("add", total.value, adjoint.value)
             results.append((value, total.result))
         return results

@@ -1,71 +1,68 @@
-"""The derivative of each operation. Forward and reverse mode share these, since each partial derivative is a number.
-
-Only arithmetic is ruled here. A math function becomes a `chain` operation, which generated code computes with the
-rules of elementwise bodies, in include/opwright/elementwise/rules.h.
-"""
+"""The chain rule. Forward and reverse mode share it, since each slope in the table of operations is a number."""
 
 from __future__ import annotations
 
+import math
 from typing import NamedTuple
 
 from opwright.compiler import dependence
 from opwright.compiler.builder import Builder
-from opwright.compiler.ir import REAL, Buffer, Procedure, Role, Value, constant
+from opwright.compiler.ir import BOOL, Buffer, Procedure, Role, Type, Value, constant
+from opwright.compiler.operations import OPERATIONS
+from opwright.compiler.terms import Term
 
-NOTHING = constant(-0.0, REAL)  # the derivative of a constant. Adding it changes no number, so that folds away
-_FLAT = ("floor", "ceil", "trunc", "round", "rint", "detach", "convert", "uniform", "normal")
 
+class Derivative(NamedTuple):
+    """A tangent or an adjoint.
 
-class Seed(NamedTuple):
-    """A tangent or a cotangent.
-
-    Where it is a zero that stands for "does not depend on it", it must stay zero under an infinite or NaN slope. One
-    that `may_vanish` is therefore multiplied by `product`, for which zero times anything is zero.
+    After a branch, a loop or an array, a zero may stand for "does not depend on it". Such a zero must stay zero even
+    under a NaN slope, or a value that nothing uses would spoil the gradient.
     """
 
     value: Value
-    may_vanish: bool = True
+    may_be_unused: bool = True
 
 
-class Chain(NamedTuple):
-    """Of a `chain` operation, whose arguments are those of the function and then one seed for each of `path`."""
-
-    function: str
-    from_tensor: tuple[bool, ...]  # for each argument of the function; it decides who gets the gradient of a tie
-    path: tuple[int, ...] = ()  # the arguments by which it is differentiated
-    may_vanish: bool = True
+def zero(type: Type) -> Value:
+    """The derivative of a constant. Adding -0.0 changes no number, so that folds away."""
+    return constant(-0.0, type)
 
 
 def active(procedure: Procedure) -> set[Value | Buffer]:
     """The values and buffers that have a derivative."""
-    inputs = [tensor for tensor in procedure.with_role(Role.INPUT) if tensor.type is REAL]
-    return dependence.dependents(procedure.body, inputs, lambda value: value.type is REAL and value.op not in _FLAT)
+
+    def has_slopes(value: Value) -> bool:
+        return value.type.is_float and (value.op not in OPERATIONS or bool(OPERATIONS[value.op].slopes))
+
+    inputs = [tensor for tensor in procedure.with_role(Role.INPUT) if tensor.type.is_float]
+    return dependence.dependents(procedure.body, inputs, has_slopes)
 
 
 def through(
-    builder: Builder, source: Value, args: tuple[Value, ...], i: int, seed: Seed, from_tensor: list[bool]
-) -> Seed:
-    """The seed times the derivative of the operation `source`, at `args`, by its argument `i`."""
-    emit, op, (value, may_vanish) = builder.emit, source.op, seed
-    times = "product" if may_vanish or op == "product" else "mul"
-    if op in ("add", "sub", "neg"):
-        return Seed(value if op == "add" or (op, i) == ("sub", 0) else emit("neg", value), may_vanish)
-    if op in ("mul", "product"):
-        return Seed(emit(times, value, args[1 - i]), may_vanish)
-    if op == "div":
-        numerator = value if i == 0 else emit(times, value, emit("neg", emit("div", *args)))
-        return Seed(emit(times, numerator, emit("div", constant(1, REAL), args[1])), may_vanish)
-    if op in ("select", "above", "below"):
-        condition = args[0] if op == "select" else emit("lt", *(args if op == "above" else reversed(args)))
-        return Seed(emit("select", condition, *((value, NOTHING) if i == 1 else (NOTHING, value))))
-    chain = source.attribute if op == "chain" else Chain(op, tuple(from_tensor))
-    if i >= len(chain.from_tensor):  # it is linear in each seed
-        changed = (*args[:i], value, *args[i + 1 :])
-        return Seed(emit("chain", *changed, attribute=chain._replace(may_vanish=True)))
-    chain = chain._replace(path=(*chain.path, i), may_vanish=may_vanish or op == "chain")
-    has_flat_parts = chain.function in ("max", "min", "fmax", "fmin", "clamp", "fdim", "copysign", "pow", "abs")
-    return Seed(emit("chain", *args, value, attribute=chain), chain.may_vanish or has_flat_parts)
+    builder: Builder, op: str, result: Value, args: tuple[Value, ...], i: int, given: Derivative, careful: bool
+) -> Derivative | None:
+    """`given` times the slope of the operation in its argument `i`, or None where that is zero.
 
-
-def add(builder: Builder, a: Seed | None, b: Seed) -> Seed:
-    return Seed(builder.emit("add", a.value, b.value), a.may_vanish and b.may_vanish) if a else b
+    A careful product takes zero times infinity for zero. A plain one gives NaN there; see lower/retries.py.
+    """
+    slopes = OPERATIONS[op].slopes
+    if i >= len(slopes) or (slope := slopes[i]) is None:
+        return None
+    found = slope(*(Term(builder, value) for value in (result, *args)))
+    factors = [each if isinstance(each, int) else each.value for each in (found if type(found) is tuple else (found,))]
+    gates = [each for each in factors if isinstance(each, Value) and each.type is BOOL]
+    value, may_be_unused = given
+    for factor in (each for each in factors if each not in gates):
+        if isinstance(factor, int):
+            value = builder.emit("neg", value) if factor < 0 else value
+        elif not careful or (factor.number and math.isfinite(factor.number)):
+            value = builder.emit("mul", value, builder.convert(factor, value.type))
+        else:
+            is_masked = may_be_unused or op == "masked_product"
+            value = builder.emit(
+                "masked_product" if is_masked else "product", value, builder.convert(factor, value.type)
+            )
+    gates += [builder.emit("ne", args[0], constant(0, args[0].type))] if (op, i) == ("masked_product", 1) else []
+    for gate in gates:
+        value = builder.emit("select", gate, value, zero(value.type))
+    return Derivative(value, may_be_unused or bool(gates))

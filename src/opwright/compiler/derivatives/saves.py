@@ -1,58 +1,69 @@
-"""Chooses the reductions whose results the forward hands to the backward, which then skips their loops."""
+"""Chooses which forward values to save for the backward, which then skips the loops that computed them.
+
+A candidate is the result of an outermost loop, so it is one number for each item. Each is wrapped in a "saved"
+operation whose attribute is its number. Later passes may then change the loops, and the numbers still hold.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import dataclasses
+from collections.abc import Collection, Iterator
 
-from opwright.compiler import dead_code, ir
+from opwright.compiler import ir
 from opwright.compiler.copier import Copier
-from opwright.compiler.derivatives import reverse
-from opwright.compiler.ir import REAL, Buffer, For, Procedure, Role
+from opwright.compiler.ir import INT, REAL, Block, Buffer, Carried, For, If, Procedure, Role, Type, Value
 from opwright.declare import names
 
-
-def choose(procedure: Procedure) -> list[int]:
-    """Positions in `reverse.loop_results`."""
-    loops = [each for each in ir.walk(*procedure.body.statements) if isinstance(each, For)]
-    candidates = []
-    for position, result in enumerate(reverse.loop_results(procedure)):
-        # None after one that is computed again. That may round differently, and a saved maximum must match its term.
-        if not _reads_a_row(next(loop for loop in loops if result in ir.defined(loop)), procedure):
-            break
-        candidates.append(position)
-    if not candidates:
-        return []
-    saves = tensors(procedure, candidates, Role.INPUT)
-    used = ir.sites(dead_code.remove(reverse.vjp(procedure, saves)).body)
-    return [position for position in candidates if saves[position] in used]
+_SHORT = 16  # iterations; such a loop is cheaper to run again
 
 
-def _reads_a_row(loop: For, procedure: Procedure) -> bool:
-    """Whether it only reduces a row that is the item's own. One number for each item is then little memory."""
-    wanted = {*procedure.items, loop.index}
-    sites = [site for sites in ir.sites(loop.body).values() for site in sites]
-    is_nested = any(isinstance(each, For) and each.carried for each in ir.walk(*loop.body.statements))
-    reads_inputs = all(site.buffer.role is Role.INPUT for site in sites)
-    return reads_inputs and not is_nested and any(wanted <= set(site.index) for site in sites)
+def mark(procedure: Procedure, numbers: Collection[int] | None = None) -> Procedure:
+    """Marks the candidates with these numbers, or all."""
+    candidates = enumerate(_candidates(procedure.body) if procedure.items else ())
+    chosen = {each: number for number, each in candidates if numbers is None or number in numbers}
+    return _Mark(procedure, chosen).run() if chosen else procedure
 
 
-def tensors(procedure: Procedure, positions: list[int], role: Role) -> dict[int, Buffer]:
+def _candidates(block: Block) -> Iterator[Carried]:
+    for statement in block.statements:
+        if isinstance(statement, If):
+            yield from (each for inner in ir.blocks(statement) for each in _candidates(inner))
+        elif isinstance(statement, For) and not (statement.count and 0 < (statement.count.number or 0) <= _SHORT):
+            is_pure = not any(isinstance(each, ir.Store) for each in ir.walk(statement))
+            yield from (each for each in statement.carried if is_pure and each.value.type in (REAL, INT))
+
+
+class _Mark(Copier):
+    def __init__(self, source: Procedure, numbers: dict[Carried, int]) -> None:
+        super().__init__(source)
+        self._numbers = numbers
+
+    def loop(self, source: For) -> For:
+        loop = super().loop(source)
+        for each in (each for each in source.carried if each in self._numbers):
+            self.values[each.result] = self.builder.emit("saved", self[each.result], attribute=self._numbers[each])
+        return loop
+
+
+def marked(procedure: Procedure) -> dict[int, Type]:
+    values = (each for each in procedure.statements() if isinstance(each, Value) and each.op == "saved")
+    return {value.attribute: value.type for value in values}
+
+
+def tensors(procedure: Procedure, types: dict[int, Type], role: Role) -> dict[int, Buffer]:
     shape = tuple(item.attribute for item in procedure.items)
-    return {each: Buffer(names.save(each), REAL, shape, role, like=names.save(each)) for each in positions}
+    return {each: Buffer(names.save(each), type, shape, role, like=names.save(each)) for each, type in types.items()}
 
 
-def write(procedure: Procedure, saves: Mapping[int, Buffer]) -> Procedure:
-    """The forward that fills these tensors too."""
-    results = reverse.loop_results(procedure)
-    targets = {results[position]: save for position, save in saves.items()}
+def write(procedure: Procedure) -> Procedure:
+    """The forward: it fills a tensor for each mark, and has nothing left that only derivatives need."""
+    saves = tensors(procedure, marked(procedure), Role.OUTPUT)
 
     class Save(Copier):
-        def loop(self, source: For) -> For:
-            loop = super().loop(source)
-            for result in (each for each in ir.defined(source) if each in targets):
-                self.builder.store(targets[result], self.items, self[result])
-            return loop
+        def operation(self, value: Value) -> Value:
+            if value.op == "saved":
+                self.builder.store(saves[value.attribute], self.items, self[value.args[0]])
+            return self[value.args[0]] if value.op in ("saved", "with_derivative") else super().operation(value)
 
     copy = Save(procedure).run()
-    copy.tensors += saves.values()
-    return copy
+    return dataclasses.replace(copy, tensors=[*copy.tensors, *saves.values()])

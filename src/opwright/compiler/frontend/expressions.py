@@ -103,7 +103,8 @@ class Expressions:
             return place.assign(arithmetic.cast(self.builder, node, value, place.type))
         element = self._writable(node, place)
         value = arithmetic.cast(self.builder, node, value, element.type or CppType(element.buffer.type))
-        return self.builder.store(element.buffer, element.index, value)
+        self.builder.store(element.buffer, element.index, value)
+        return None
 
     def meaning(self, node: Node) -> Meaning | Value | None:
         """Runs the expression. A variable or an element is not read yet, so that it can be assigned."""

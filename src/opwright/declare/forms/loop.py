@@ -28,6 +28,7 @@ class Loop(Shaped):
     body: Text
     over: tuple[tuple[str, Axis], ...] = ()
     saved: tuple[int, ...] = ()  # which results of the body's loops the forward hands to the backward
+    saved_integers: tuple[int, ...] = ()  # those among them that are integers
 
     def code_dtypes(self, spec: Spec, target: Target) -> tuple[torch.dtype, ...]:
         return self.dtypes if spec.generic else ()
@@ -44,15 +45,23 @@ class Loop(Shaped):
         return {**super().definition(spec), "loop": self.body.text, "over": over, "names": results}
 
     def traced_facts(self) -> Any:
-        return super().traced_facts(), self.saved
+        return super().traced_facts(), self.saved, self.saved_integers
 
     def analysis(self) -> dict[str, Any]:
-        return {"saved": list(self.saved), "batched": self.batch_group is not None}
+        return {
+            "saved": list(self.saved),
+            "integers": list(self.saved_integers),
+            "batched": self.batch_group is not None,
+        }
 
     def with_analysis(self, spec: Spec, analysis: Mapping[str, Any]) -> Spec:
         axes = tuple(axis for _, axis in self.over)
-        saves = tuple(Parameter(names.save(i), TENSOR, shape=Shape(axes), dtype=acc) for i in analysis["saved"])
-        spec = with_form(spec, saved=tuple(analysis["saved"]), saves=saves)
+        saved, integers = tuple(analysis["saved"]), tuple(analysis["integers"])
+        saves = tuple(
+            Parameter(names.save(i), TENSOR, shape=Shape(axes), dtype=torch.int64 if i in integers else acc)
+            for i in saved
+        )
+        spec = with_form(spec, saved=saved, saved_integers=integers, saves=saves)
         return with_form(spec, batch_group=shaped.batch_group(spec)) if analysis["batched"] else spec
 
 

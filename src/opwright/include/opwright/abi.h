@@ -82,6 +82,11 @@ struct Host {
   // Scratch memory that lives until `*owner` is released.
   void* (*acquire)(const int64_t* sizes, int32_t rank, int64_t item_bytes, void** owner);
   void (*release)(void* owner) noexcept;
+  void (*retry)();  // always throws; a loop operator then runs the careful variant of its derivative
+  void (*poll)();   // throws if the user has pressed Ctrl-C. A loop that may never end calls it now and then
+  // Moves a float or a double into a table of sums, which starts as null, and leaves zero. Returns the table.
+  void* (*spill)(void* table, void* element, int32_t item_bytes);
+  void (*settle)(void* table, bool adds_back) noexcept;  // frees the table
 };
 
 // Each module has its own, set when it is attached.

@@ -15,6 +15,7 @@ import torch
 from opwright.builder import dlopen
 from opwright.builder.toolchain import isa
 from opwright.codegen.signature import entry_key, open_symbol
+from opwright.declare.demand import SMALL, Demand
 from opwright.declare.spec import Spec, Target
 from opwright.errors import BuildError, LoadError
 from opwright.program.built import BuiltProgram, changed_since_loading
@@ -81,9 +82,9 @@ class ShippedProgram:
     def __init__(self, bundle: Bundle, built: BuiltProgram) -> None:
         self._bundle = bundle
         self._built = built
-        self._modules: dict[tuple[str, Target, torch.dtype | None], Module] = {}
+        self._modules: dict[tuple[str, Target, torch.dtype | None, Demand], Module] = {}
 
-    def load(self, spec: Spec, target: Target, dtype: torch.dtype | None) -> Module:
+    def load(self, spec: Spec, target: Target, dtype: torch.dtype | None, demand: Demand = SMALL) -> Module:
         key = entry_key(spec)
         shipped, stale = self._match
         if shipped and not stale:
@@ -91,9 +92,11 @@ class ShippedProgram:
             if modules:
                 library = self._bundle.open(modules, open_symbol(spec))
                 return module_of(self._bundle.runtime, library, spec)
-        if (key, target, dtype) not in self._modules:
-            self._modules[key, target, dtype] = self._build(spec, target, dtype)
-        return self._modules[key, target, dtype]
+            # What is built here must round as the shipped code does, which was made for every shape.
+            demand = Demand(None, None, demand.careful, has_saves=False)
+        if (key, target, dtype, demand) not in self._modules:
+            self._modules[key, target, dtype, demand] = self._build(spec, target, dtype, demand)
+        return self._modules[key, target, dtype, demand]
 
     @functools.cached_property
     def _match(self) -> tuple[Shipped | None, str]:
@@ -109,7 +112,7 @@ class ShippedProgram:
         warnings.warn(f"{spec.qualified_name}: {stale}, so the operator is built anew.", stacklevel=2)
         return shipped, stale
 
-    def _build(self, spec: Spec, target: Target, dtype: torch.dtype | None) -> Module:
+    def _build(self, spec: Spec, target: Target, dtype: torch.dtype | None, demand: Demand) -> Module:
         shipped, reason = self._match
         if shipped and not reason:
             if changed := manifest.changed_file(self._bundle.folder.parent, shipped.files):
@@ -118,7 +121,7 @@ class ShippedProgram:
             lacking = f"this derivative of order {len(spec.path)}" if on_target else f"{target} code"
             reason = f"its package does not hold {lacking}"
         try:
-            return self._built.load(spec, target, dtype)
+            return self._built.load(spec, target, dtype, demand)
         except BuildError as error:
             if not shipped:
                 raise

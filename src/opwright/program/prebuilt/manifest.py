@@ -3,6 +3,9 @@
 Every later release must open format 1. That fixes the JSON below, `declaration.digest`, the functions of
 runtime/exports.cpp, `opwright_open_<name>`, the raw schema, the keys and parameters of derivatives, and the words by
 which a runtime says that it has no code for a call. Nothing else is shared: a wheel brings its own runtime.
+
+Format 2 is written only where a loop operator saves values. Its saves may be integers, and their numbers mean something
+only to the wheel's own code. A reader of format 1 would take them for its own.
 """
 
 from __future__ import annotations
@@ -18,7 +21,7 @@ from opwright import __version__
 from opwright.errors import LoadError
 from opwright.program.prebuilt import declaration
 
-FORMAT = 1
+FORMAT = 2
 NAME = "manifest.json"
 
 
@@ -60,7 +63,8 @@ def write(folder: Path, manifest: Manifest) -> None:
         for name, shipped in manifest.operators.items()
     }
     runtimes = [{"file": runtime.file, "isa": runtime.isa} for runtime in manifest.runtimes]
-    data = {"format": FORMAT, "opwright": __version__, "runtimes": runtimes, "operators": operators}
+    has_saves = any(shipped.analysis and shipped.analysis["saved"] for shipped in manifest.operators.values())
+    data = {"format": FORMAT if has_saves else 1, "opwright": __version__, "runtimes": runtimes, "operators": operators}
     (folder / NAME).write_text(json.dumps(data, indent=1) + "\n", "ascii")
 
 
@@ -119,7 +123,8 @@ def _shipped(data: Any) -> Shipped:
     files = {path: _typed(digest, str) for path, digest in _typed(data["files"], dict).items()}
     if analysis := data.get("findings"):
         saved = [_typed(position, int) for position in _typed(analysis["saved"], list)]
-        analysis = {"saved": saved, "batched": _typed(analysis["batched"], bool)}
+        integers = [_typed(position, int) for position in _typed(analysis.get("integers", []), list)]
+        analysis = {"saved": saved, "integers": integers, "batched": _typed(analysis["batched"], bool)}
     return Shipped(_typed(data["declaration"], str), files, _binaries(data["modules"]), analysis)
 
 

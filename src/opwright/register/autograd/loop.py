@@ -11,6 +11,7 @@ from typing import Any
 
 from torch import Tensor
 
+from opwright.register import modes
 from opwright.register.native import Native
 from opwright.register.operation import Operation, lock
 from opwright.register.schema import as_tuple
@@ -50,8 +51,12 @@ class OfFunction:
         ctx.mark_non_differentiable(*saves)
         ctx.save_for_backward(*self.spec.flatten(args), *saves)
         ctx.rest = self.spec.without_tensors(args)
+        ctx.is_emulated = bool(modes.open_blocks) and modes.current.get().emulate
 
     def backward(self, ctx: Any, *grads: Tensor | None) -> Tensors:
+        if ctx.is_emulated and not modes.current.get().emulate:  # a wheel's code for the CPU cannot use these saves
+            with modes.changed(emulate=True):
+                return self.backward(ctx, *grads)
         tensors, wanted = iter(ctx.saved_tensors), ctx.needs_input_grad
         args = self.spec.unflatten(ctx.rest, tensors)[: self.count]
         return self.pull([*args, *tensors], [grads[i] for i in self.floats], wanted)

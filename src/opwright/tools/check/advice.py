@@ -16,10 +16,6 @@ _ADVICE = {
         "The kernel and the reference compute different things.",
         "Compare their formulas, constants and indexing. If the reference is the wrong one, correct that.",
     ),
-    "race/items": (
-        "Items run in any order and at once, so an element that one assigns must be no other's.",
-        "Give each item elements of its own, use only += on that result, or loop over the index in the body.",
-    ),
     "serial": (
         "The body relies on what C++ leaves open, such as a variable with no value, or opwright compiles it wrongly.",
         "Give each variable and array a value before it is read. If all have one, please report this as a bug.",

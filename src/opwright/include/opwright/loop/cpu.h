@@ -1,40 +1,54 @@
-// What the generated code of a loop operator needs on the CPU: its part of the items, local arrays and SIMD lanes.
+// What the generated code of a loop operator needs on the CPU: tasks, local arrays, and vectors.
 #pragma once
 
-#include <opwright/loop/operations.h>
+#include <opwright/loop/simd/access.h>
+#include <opwright/loop/spills.h>
 #include <stddef.h>
-
-// A loop over lanes. The code generator puts into one only accesses that no two lanes share.
-#if defined(__clang__)
-#define OW_LANES _Pragma("clang loop vectorize(assume_safety) interleave_count(1) unroll(disable)") for
-#else
-#define OW_LANES _Pragma("GCC ivdep") for
-#endif
 
 namespace ow::loop {
 
-// The items of one task.
-template <int Items>
+// The items of one task: along each axis, `size` from `first`.
+template <int Axes>
 struct Task {
-  int64_t chunk[Items + 1], begin[Items + 1], end[Items + 1];
+  int64_t chunk[Axes], first[Axes], size[Axes];
 
-  Task(const abi::Work& work, int64_t task, int lane_item) {
-    for (int i = Items - 1; i >= 0; --i) {
-      const int64_t unit = i == lane_item ? abi::least_lanes : 1, units = (work.counts[i] + unit - 1) / unit;
-      const int64_t size = units / work.chunks[i], longer = units % work.chunks[i];
-      chunk[i] = task % work.chunks[i];
-      task /= work.chunks[i];
-      begin[i] = (chunk[i] * size + min(chunk[i], longer)) * unit;
-      end[i] = min(begin[i] + (size + (chunk[i] < longer)) * unit, work.counts[i]);
+  __attribute__((noinline)) Task(const abi::Tasks& tasks, int64_t number) {
+    for (int i = Axes - 1; i >= 0; --i) {
+      const int64_t unit = i == tasks.fastest ? tasks.unit : 1, units = (tasks.counts[i] - 1) / unit + 1;
+      const int64_t least = units / tasks.chunks[i], longer = units % tasks.chunks[i];
+      chunk[i] = number % tasks.chunks[i];
+      number /= tasks.chunks[i];
+      first[i] = (chunk[i] * least + min(chunk[i], longer)) * unit;
+      size[i] = min((least + (chunk[i] < longer)) * unit, tasks.counts[i] - first[i]);
     }
   }
 
-  int64_t share(const abi::View& view) const {
-    int64_t offset = 0;
-    for (int i = 0; i < Items; ++i) offset += chunk[i] * view.share_steps[i];
-    return offset;
+  template <class S>
+  S* copy(const abi::Share& share) const {
+    int64_t number = 0;
+    for (int i = 0; i < Axes; ++i) number += chunk[i] * share.steps[i];
+    return number ? static_cast<S*>(share.others) + (number - 1) * share.numel : static_cast<S*>(share.data);
   }
 };
+
+template <class Combine, class S>
+void merge(void* into, const void* from, int64_t count) {
+#pragma omp simd
+  for (int64_t i = 0; i < count; ++i) update<Combine>(static_cast<S*>(into) + i, static_cast<const S*>(from)[i]);
+}
+
+template <class Combine, class S>
+abi::Share share(S* data, int64_t numel, uint32_t axes, S identity) {
+  uint64_t bits = 0;
+  __builtin_memcpy(&bits, &identity, sizeof identity);
+  return {data, numel, sizeof(S), axes, false, bits, merge<Combine, S>};
+}
+
+template <class Run>
+void launch(const abi::Work& work, abi::Tasks& tasks, Run run) {
+  const auto range = [](int64_t first, int64_t end, void* state) { (*static_cast<Run*>(state))(first, end); };
+  work.launch(work, tasks, range, &run);
+}
 
 // The memory of one local array or tape. A thread keeps it from one item to the next.
 class Memory {
@@ -45,11 +59,11 @@ class Memory {
 
   // Keeps the contents.
   template <class S>
-  S* reserve(int64_t count, const char* failure) {
+  OW_INLINE S* reserve(int64_t count, const char* failure) {
     if (__builtin_expect(uint64_t(count) * sizeof(S) > capacity_ || count >= too_many, 0)) {
       grow(count, sizeof(S), failure);
     }
-    return reinterpret_cast<S*>(data_);
+    return static_cast<S*>(__builtin_assume_aligned(data_, 64));
   }
 
  private:
@@ -72,60 +86,38 @@ OW_INLINE void clear(S* data, int64_t count) {
   if (count) __builtin_memset(data, 0, count * sizeof(S));
 }
 
-// Asks the second-level cache for `count` elements. It cannot fault, so they may lie outside the tensor.
-template <class S>
-OW_INLINE void prefetch(const S* first, int64_t count) {
-  for (int64_t i = 0; i < count; i += 64 / sizeof(S)) __builtin_prefetch(first + i, 0, 2);
+// Asks the second-level cache for N elements. It cannot fault, so they may lie outside the tensor.
+template <int N, class S>
+OW_INLINE void prefetch(const S* first) {
+#pragma GCC unroll 8
+  for (int i = 0; i < N; i += 64 / sizeof(S)) __builtin_prefetch(first + i, 0, 2);
 }
 
-// A reduction's partial results are in groups of this many lanes. A short loop uses only the groups that it reaches.
-template <int Lanes>
-constexpr int group = Lanes < 16 ? Lanes : 16;
-
-template <int Lanes, class S>
-OW_INLINE void start_reduction(S (&lanes)[Lanes], int64_t count, S identity) {
-  for (int64_t first = 0; first < max(1, min(count, Lanes)); first += group<Lanes>) {
-    for (int l = 0; l < group<Lanes>; ++l) lanes[first + l] = identity;
-  }
+[[noreturn]] __attribute__((cold, noinline)) inline void retry() {
+  abi::host->retry();
+  __builtin_unreachable();
 }
 
-template <int Lanes, class S, class Combine>
-OW_INLINE S halve(const S (&lanes)[Lanes], Combine combine) {
-  if constexpr (Lanes == 1) {
-    return lanes[0];
-  } else {
-    S half[Lanes / 2];
-    for (int l = 0; l < Lanes / 2; ++l) half[l] = combine(lanes[l], lanes[l + Lanes / 2]);
-    return halve(half, combine);
-  }
+OW_INLINE void claim(int64_t* owner, int64_t item, bool only_adds, const char* clash) {
+  int64_t seen = __atomic_load_n(owner, __ATOMIC_RELAXED), next;
+  do next = next_owner(seen, item, only_adds, clash);
+  while (next != seen && !__atomic_compare_exchange_n(owner, &seen, next, true, __ATOMIC_RELAXED, __ATOMIC_RELAXED));
 }
 
-// Combines the lanes in a fixed order.
-template <int Lanes, class S, class Combine>
-OW_INLINE S reduce(const S (&lanes)[Lanes], int64_t count, Combine combine) {
-  S all[group<Lanes>];
-  for (int l = 0; l < group<Lanes>; ++l) all[l] = lanes[l];
-  for (int64_t first = group<Lanes>; first < min(count, Lanes); first += group<Lanes>) {
-    for (int l = 0; l < group<Lanes>; ++l) all[l] = combine(all[l], lanes[first + l]);
-  }
-  return halve(all, combine);
+template <class Address, int N, class M = AllOn>
+OW_INLINE void claim(const Address& owners, const Vec<int64_t, N>& items, bool only_adds, const char* clash,
+                     const M& mask = {}) {
+  each_element(owners, items, mask, [&](int64_t* owner, int64_t item) { claim(owner, item, only_adds, clash); });
 }
 
-// The sum of the lanes from `first` to before `end`.
-template <class S>
-OW_INLINE S sum(const S* lanes, int64_t first, int64_t end) {
-  typedef S Vector __attribute__((vector_size(32), aligned(sizeof(S)), may_alias));
-  constexpr int width = 32 / sizeof(S);
-  Vector even = {}, odd = {};
-  for (; first + 2 * width <= end; first += 2 * width) {
-    even += *reinterpret_cast<const Vector*>(lanes + first);
-    odd += *reinterpret_cast<const Vector*>(lanes + first + width);
-  }
-  even += odd;
-  S total = (even[0] + even[2]) + (even[1] + even[3]);
-  if constexpr (width == 8) total += (even[4] + even[6]) + (even[5] + even[7]);
-  for (; first < end; ++first) total += lanes[first];
-  return total;
+template <class S, class E, class = std::enable_if_t<std::is_arithmetic_v<E>>>
+OW_INLINE void offer(Spills& spills, S* element, E term) {
+  spills.offer(element, term);
+}
+
+template <class Address, class E, int N, class M = AllOn>
+OW_INLINE void offer(Spills& spills, const Address& address, const OW_VECTOR& terms, const M& mask = {}) {
+  each_element(address, terms, mask, [&](auto* element, E term) { spills.offer(element, term); });
 }
 
 }  // namespace ow::loop

@@ -1,62 +1,34 @@
-// The operations that the generated code of a loop operator is made of, on every target.
+// The operations that the generated code of a loop operator is made of, on every target. compiler/operations.py names
+// them. Those that are templates on V also take the vectors of simd/.
 #pragma once
 
-#include <opwright/elementwise/rules.h>
 #include <opwright/half.h>
 #include <opwright/loop/nest.h>
+#include <opwright/math/scalar.h>
+
+#include <type_traits>
 
 namespace ow::loop {
 
 // The compute type for tensors of type S.
 template <class S, bool HasDouble>
-struct Compute {
-  using type = float;
-};
-template <class S>
-struct Compute<S, true> {
-  using type = double;
-};
-template <>
-struct Compute<double, false> {
-  using type = double;
-};
-
-// A tensor, or the share of it that one task adds to.
-template <class S, int Rank>
-struct Tensor {
-  S* data;
-  int64_t strides[Rank + 1];
-
-  Tensor() = default;
-  explicit Tensor(const abi::View& view, int64_t share = 0) : data(static_cast<S*>(view.data) + share) {
-    for (int axis = 0; axis < Rank; ++axis) strides[axis] = view.strides[axis];
-  }
-
-  template <class... Index>
-  OW_INLINE S& operator()(Index... index) const {
-    int64_t offset = 0;
-    [[maybe_unused]] int axis = 0;
-    ((offset += axis + 1 < Rank ? index * strides[axis] : index, ++axis), ...);
-    return data[offset];
-  }
-};
+using Compute = std::conditional_t<HasDouble || std::is_same_v<S, double>, double, float>;
 
 inline bool is_text(const abi::Argument& argument, const char* text) { return !__builtin_strcmp(argument.text, text); }
 
 // Integer operations that give some value for every input. Where C++ gives none, a check has raised already.
-OW_INLINE int64_t min(int64_t a, int64_t b) { return b < a ? b : a; }
-OW_INLINE int64_t max(int64_t a, int64_t b) { return a < b ? b : a; }
 OW_INLINE int64_t div(int64_t a, int64_t b) { return b == 0 ? 0 : b == -1 ? int64_t(0 - uint64_t(a)) : a / b; }
 OW_INLINE int64_t mod(int64_t a, int64_t b) { return b == 0 || b == -1 ? 0 : a % b; }
+OW_INLINE int64_t udiv(int64_t a, int64_t b) { return b == 0 ? 0 : int64_t(uint64_t(a) / uint64_t(b)); }
+OW_INLINE int64_t umod(int64_t a, int64_t b) { return b == 0 ? 0 : int64_t(uint64_t(a) % uint64_t(b)); }
 OW_INLINE int64_t shl(int64_t a, int64_t b) { return int64_t(uint64_t(a) << (b & 63)); }
 OW_INLINE int64_t shr(int64_t a, int64_t b) { return a >> (b & 63); }
+OW_INLINE int64_t ushr(int64_t a, int64_t b) { return int64_t(uint64_t(a) >> (b & 63)); }
 OW_INLINE int64_t floor_div(int64_t a, int64_t b) { return div(a, b) - (mod(a, b) != 0 && (a < 0) != (b < 0)); }
 OW_INLINE int64_t floor_mod(int64_t a, int64_t b) { return a - floor_div(a, b) * b; }
-
-// NaN and what is out of range give the lowest integer, which no index check lets through.
-template <class S>
-OW_INLINE int64_t to_integer(S x) {
-  return math::abs(x) < S(0x1p63) ? int64_t(x) : INT64_MIN;
+template <class V>
+OW_INLINE auto ult(const V& a, const V& b) {
+  return (a ^ V(INT64_MIN)) < (b ^ V(INT64_MIN));
 }
 
 // Of `for (i = begin; i < end; i += step)`.
@@ -74,7 +46,19 @@ OW_INLINE int64_t size_product(int64_t a, int64_t b) {
 
 template <class S>
 OW_INLINE int64_t bytes(int64_t count) {
-  return (count * int64_t(sizeof(S)) + 7) / 8 * 8;
+  return (count * int64_t(sizeof(S)) + 15) / 16 * 16;
+}
+
+// As an integer, NaN and what is out of range give the lowest, which no index check lets through.
+template <class To, class From>
+OW_INLINE To convert(From x) {
+  if constexpr (std::is_same_v<To, int64_t> && std::is_floating_point_v<From>) {
+    return math::abs(x) < From(0x1p63) ? int64_t(x) : INT64_MIN;
+  } else if constexpr (std::is_same_v<To, float> && std::is_same_v<From, int64_t>) {
+    return float(double(x));  // as vectors do
+  } else {
+    return To(x);
+  }
 }
 
 // As constants, since device code may not call the functions.
@@ -85,46 +69,99 @@ struct Limits {
   static constexpr S epsilon = Standard::epsilon(), denorm_min = Standard::denorm_min();
 };
 
-// a * b, where zero times anything is zero.
+template <class V>
+OW_INLINE V select(bool condition, const V& a, const V& b) {
+  return condition ? a : b;
+}
+template <class V>
+OW_INLINE V div(const V& a, const V& b) {
+  return a / b;
+}
+using math::abs, math::mad, math::signbit;
+
+// clang-format off
+template <class V> OW_INLINE auto isnan(const V& x) { return x != x; }
+template <class V> OW_INLINE auto isinf(const V& x) { return abs(x) == V(math::infinity); }
+template <class V> OW_INLINE auto isfinite(const V& x) { return abs(x) < V(math::infinity); }
+template <class V> OW_INLINE bool all_finite(const V& x) { return loop::isfinite(x); }
+template <class V> OW_INLINE V sign(const V& x) { return select(V(0) < x, V(1), select(x < V(0), V(-1), V(0))); }
+
+// At a tie each gives its first argument. max and min pass a NaN on, as torch does; fmax and fmin skip it, as C does.
+template <class V> OW_INLINE V above(const V& a, const V& b) { return a < b ? b : a; }
+template <class V> OW_INLINE V below(const V& a, const V& b) { return b < a ? b : a; }
+template <class V> OW_INLINE V max(const V& a, const V& b) { return select(b != b, b, above(a, b)); }
+template <class V> OW_INLINE V min(const V& a, const V& b) { return select(b != b, b, below(a, b)); }
+template <class V> OW_INLINE V fmax(const V& a, const V& b) { return select((a != a) & (b == b), b, above(a, b)); }
+template <class V> OW_INLINE V fmin(const V& a, const V& b) { return select((a != a) & (b == b), b, below(a, b)); }
+
+// The operations of reductions and of combining stores, as types.
+#define OW_COMBINER(name, expression) \
+  struct name { \
+    template <class V> OW_INLINE V operator()(const V& a, const V& b) const { return expression; } \
+  };
+OW_COMBINER(Add, a + b) OW_COMBINER(And, a & b) OW_COMBINER(Or, a | b) OW_COMBINER(Assign, (void(a), b))
+OW_COMBINER(Max, loop::max(a, b)) OW_COMBINER(Min, loop::min(a, b))
+OW_COMBINER(Fmax, loop::fmax(a, b)) OW_COMBINER(Fmin, loop::fmin(a, b))
+OW_COMBINER(Above, above(a, b)) OW_COMBINER(Below, below(a, b))
+#undef OW_COMBINER
+    // clang-format on
+
+    // a * b, where zero times infinity is zero.
+    template <class V>
+    OW_INLINE V product(const V& a, const V& b) {
+  const V result = a * b;
+  return select((result != result) & (a == a) & (b == b), V(0), result);
+}
+
+// Here a zero `a` also wins over a NaN.
+template <class V>
+OW_INLINE V masked_product(const V& a, const V& b) {
+  return select(a == V(0), V(0), product(a, b));
+}
+
+// The sum of two tangents of `value`.
+template <class V, class W>
+OW_INLINE V tangent_sum(const V& a, const V& b, const W& value) {
+  return select(loop::isinf(value) & loop::isinf(a) & loop::isinf(b), a, a + b);
+}
+
 template <class S>
-OW_INLINE S product(S a, S b) {
-  return math::blend(math::equal(a, S(0)) | math::equal(b, S(0)), S(0), a * b);
+OW_INLINE S ldexp(S x, int64_t n) {
+  return math::ldexp(x, int(n < -9999 ? -9999 : n > 9999 ? 9999 : n));
 }
 
-// The derivative of a math function is `slope(f(moving(x, seed), still(y)))`. These nest, for higher orders.
-template <class V>
-using Dual = math::Dual<V, 0>;
+// The type in which values of type E are combined with an element of type S.
+template <class S, class E>
+using Combined = std::conditional_t<std::is_same_v<S, double>, double, E>;
 
-template <class V, class S>
-OW_INLINE Dual<V> moving(const V& x, S seed) {
-  return {x, ~math::Mask<S>(0), math::Tangent<V>{V(seed), ~math::Mask<S>(0)}};
-}
-template <class V, class S>
-OW_INLINE Dual<V> moving_unless_zero(const V& x, S seed) {
-  return {x, ~math::Mask<S>(0), math::Tangent<V>{V(seed), ~math::equal(seed, S(0))}};
-}
-template <class V>
-OW_INLINE Dual<V> still(const V& x, bool from_tensor) {
-  return {x, math::mask<math::Plain<V>>(from_tensor), math::Tangent<V>::dead()};
-}
-template <class V>
-OW_INLINE V slope(const Dual<V>& y) {
-  return y.tangents[0].value;
+template <class Combine, class S, class E>
+OW_INLINE void update(S* element, E value) {
+  using C = Combined<S, E>;
+  *element = S(Combine()(C(*element), C(value)));
 }
 
 // Raises RuntimeError. On a GPU it prints the message and stops the kernel.
-[[noreturn]] OW_HOST_DEVICE __attribute__((cold, noinline)) inline void fail(const char* format, long long a = 0,
-                                                                             long long b = 0) {
+template <class... Number>
+[[noreturn]] OW_HOST_DEVICE __attribute__((cold, noinline)) void fail(const char* format, Number... numbers) {
 #if defined(__CUDA_ARCH__)
-  printf(format, a, b);
+  printf(format, (long long)numbers..., 0);
   printf("\n");
   __trap();
 #else
   char message[1024];
-  __builtin_snprintf(message, sizeof message, format, a, b);
+  __builtin_snprintf(message, sizeof message, format, (long long)numbers..., 0);
   abi::host->fail(message);
 #endif
   __builtin_unreachable();
+}
+
+// The owner of an element is 0 while it has none, `item` if that assigns or reads it, `-item` if that only adds to it,
+// and the lowest integer if several add to it. Returns the owner after this item's access.
+OW_INLINE int64_t next_owner(int64_t owner, int64_t item, bool only_adds, const char* clash) {
+  if (owner == item) return item;
+  const bool is_free = owner == 0 || owner == -item;
+  if (!is_free && (owner > 0 || !only_adds)) fail(clash);
+  return !only_adds ? item : is_free ? -item : INT64_MIN;
 }
 
 }  // namespace ow::loop

@@ -8,7 +8,6 @@
 #include <cfloat>
 #include <climits>
 #include <cmath>
-#include <string>
 #include <vector>
 
 namespace ow::serial {
@@ -66,7 +65,6 @@ using std::swap;
 
 // The item that is running.
 struct Item {
-  const char* const* names;
   std::vector<int64_t> counts;
   int64_t number = 0;
 
@@ -78,13 +76,6 @@ struct Item {
   int64_t index(size_t position, int64_t of) const {
     for (size_t i = counts.size() - 1; i > position; --i) of /= counts[i];
     return of % counts[position];
-  }
-  std::string text(int64_t of) const {
-    std::string text;
-    for (size_t i = 0; i < counts.size(); ++i) {
-      text += (i ? ", " : "") + std::string(names[i]) + " = " + std::to_string(index(i, of));
-    }
-    return "(" + text + ")";
   }
 };
 
@@ -104,9 +95,7 @@ struct Input {
 template <class C, class View>
 class Result {
  public:
-  // Only one item may reach an element of an `exclusive` result. One that `rounds` reads back what its dtype holds.
-  Result(View view, const char* name, const Item& item, bool exclusive, bool rounds)
-      : view_(view), name_(name), item_(item), exclusive_(exclusive), rounds_(rounds), cells_(view.numel()) {}
+  explicit Result(View view) : view_(view), cells_(view.numel()) {}
   Result(const Result&) = delete;
   ~Result() {
     for (size_t i = 0; i < cells_.size(); ++i) view_.data()[i] = Stored(cells_[i].value);
@@ -115,29 +104,16 @@ class Result {
   int64_t size(int axis) const { return view_.size(axis); }
   template <class... Index>
   C& operator()(Index... index) const {
-    Cell& cell = cells_[&view_(int64_t(index)...) - view_.data()];
-    if (exclusive_ && cell.owner >= 0 && cell.owner != item_.number) {
-      std::string place;
-      ((place += (place.empty() ? "" : ", ") + std::to_string(index)), ...);
-      OW_CHECK(false, "two items assign or read one element: the items " + item_.text(cell.owner) + " and " +
-                          item_.text(item_.number) + " both reach " + name_ + "(" + place + ")");
-    }
-    cell.owner = item_.number;
-    if (rounds_) cell.value = C(Stored(cell.value));
-    return cell.value;
+    return cells_[&view_(int64_t(index)...) - view_.data()].value;
   }
 
  private:
   using Stored = std::remove_pointer_t<decltype(View().data())>;
-  struct Cell {
+  struct Cell {  // a std::vector<bool> gives no references
     C value = 0;
-    int64_t owner = -1;
   };
 
   View view_;
-  const char* name_;
-  const Item& item_;
-  bool exclusive_, rounds_;
   mutable std::vector<Cell> cells_;
 };
 

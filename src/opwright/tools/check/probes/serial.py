@@ -47,10 +47,8 @@ def _agrees(session: Session, case: Case) -> bool:
     session.row.cases += 1
     script = partial(session.writer.recheck, case, "only=['serial']")
     if want.error:
-        is_race = "two items" in str(want.error)
         problem = first_line(want.error).partition(": ")[2].rstrip(".")
-        session.find("race/items" if is_race else "serial", f"On {case.label}, run serially, {problem}.", script)
-        session.blocked = "its results depend on the order of its items" if is_race else session.blocked
+        session.find("serial", f"On {case.label}, run serially, {problem}.", script)
         return False
     if mismatch := session.mismatch(got, session.judge(want)):
         what = session.describe(mismatch.key, got)

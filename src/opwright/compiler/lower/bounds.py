@@ -8,7 +8,8 @@ from opwright.compiler.ir import INT, ONE, ZERO, Block, Buffer, Check, For, If, 
 
 
 def insert_checks(procedure: Procedure) -> Procedure:
-    return _Hoist(_Insert(procedure).run()).run()
+    checked = _Insert(procedure).run()
+    return _Hoist(checked).run() if any(isinstance(each, Check) for each in checked.statements()) else checked
 
 
 class _Insert(Copier):
@@ -29,14 +30,21 @@ class _Insert(Copier):
         return values
 
     def statement(self, statement: ir.Statement) -> None:
+        self.builder.place = statement.place
         if accessed := ir.access(statement):
             self._check(self.buffer(accessed[0]), self.each(accessed[1]))
         super().statement(statement)
         if isinstance(statement, Check):
             self._holding.append((self[statement.condition], True))
 
+    def allocate(self, buffer: Buffer) -> None:
+        for size in self.each(buffer.shape) if buffer.role is Role.ARRAY else ():
+            message = f"the local array {buffer.name} has ", size, " elements along an axis: its size is negative."
+            self.builder.check(self.builder.emit("le", ZERO, size), *message)
+        super().allocate(buffer)
+
     def _check(self, buffer: Buffer, indices: tuple[Value, ...]) -> None:
-        if buffer.role is Role.TAPE:
+        if buffer.role is Role.TAPE or buffer.role is Role.ROW:
             return
         name, emit = buffer.like or buffer.name, self.builder.emit
         if buffer.given and not any(_implies(*each, buffer.given) for each in self._holding):
@@ -74,18 +82,19 @@ class _Hoist(Copier):
         for check in (each for each in source.body.statements if isinstance(each, Check)):
             values = [part for part in check.message if isinstance(part, Value)]
             if not _is_convex(check.condition, source) or any(ranges.stride(v, source.index) is None for v in values):
-                break  # the author's check may be what makes the next ones hold, so it keeps its turn
+                break  # the author's check may be what makes the next ones hold, so they stay behind it
             checks.append(check)
         if checks and source.count and source.is_counted:
             self._moved.update(checks)
             count, emit = self[source.count], self.builder.emit
-            with self.builder.branch() as entered:
+            with self.builder.when(emit("lt", ZERO, count)):
                 for check in checks:
+                    self.builder.place = check.place
                     ends = (ZERO, emit("sub", count, ONE)) if source.body.contains(check.condition) else (ZERO,)
                     for index in ends:
                         message = (p if isinstance(p, str) else self._at(p, source, index) for p in check.message)
                         self.builder.check(self._at(check.condition, source, index), *message)
-            self.builder.join(emit("lt", ZERO, count), entered)
+            self.builder.place = source.place
         return super().loop(source)
 
     def _at(self, value: Value, loop: For, index: Value) -> Value:

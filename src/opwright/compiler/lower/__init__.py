@@ -1,0 +1,1 @@
+"""Passes that make explicit what a target needs: checks, accurate sums, fused products and memory."""

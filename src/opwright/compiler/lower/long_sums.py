@@ -1,0 +1,178 @@
+"""Keeps the error of a sum from growing with its length.
+
+A sum in a variable is kept in two parts. The terms go to the low part, which moves into the high part every BLOCK
+iterations, and keeps the rounding error of that move. Up to BLOCK terms, the bits are those of the plain sum.
+
+A sum in memory may be one of millions, so it has no second part. On the CPU its additions *spill*: now and then, one
+moves the element aside if that has grown large, and a "settle" action brings it back. On CUDA the buffer holds doubles.
+"""
+
+from __future__ import annotations
+
+import itertools
+
+from opwright.compiler import ir, ranges, reductions
+from opwright.compiler.builder import Builder
+from opwright.compiler.copier import Copier
+from opwright.compiler.ir import Action, Block, Buffer, Carried, For, If, Procedure, Store, Value, constant
+from opwright.compiler.terms import Term
+
+BLOCK = 128
+
+
+def add_term(builder: Builder, total: Value, term: Value) -> Value:
+    """A sum's step. A product is always fused with it, so that the bits do not depend on where the sum stands."""
+    is_product = term.op in ("mul", "rounded_mul") and term.type.is_float
+    return builder.emit("mad", *term.args, total) if is_product else builder.emit("add", total, term)
+
+
+def _most_iterations(loop: For) -> float:
+    """BLOCK if it is known to have no more, or else infinity."""
+    if loop.count and loop.count.number is not None:
+        return max(int(loop.count.number), 1)
+    is_short = loop.count and ranges.proves(ranges.difference(constant(BLOCK), loop.count))
+    return BLOCK if is_short else float("inf")
+
+
+def compensate_running(procedure: Procedure, only_ordered: bool = False) -> Procedure:
+    """For the sums whose partial results are read. Ordered ones go first, so that the backward sees the same steps."""
+    sums = [(loop, each) for loop in procedure.loops() for each in reductions.running_sums(loop)]
+    chosen = {each for loop, each in sums if each.ordered or not (only_ordered or _most_iterations(loop) <= BLOCK)}
+    return _Compensate(procedure, chosen, are_read=True).run() if chosen else procedure
+
+
+def compensate(procedure: Procedure) -> Procedure:
+    """For the sums that `reductions.mark` found, vectors included."""
+    long = (loop for loop in procedure.loops() if _most_iterations(loop) > BLOCK)
+    chosen = {each for loop in long for each in loop.carried if each.reduction == "add" and each.value.type.is_float}
+    return _Compensate(procedure, chosen, are_read=False).run() if chosen else procedure
+
+
+class _Compensate(Copier):
+    def __init__(self, source: Procedure, sums: set[Carried], are_read: bool) -> None:
+        super().__init__(source)
+        self._sums, self._are_read = sums, are_read
+        self._steps = {each.next: each for each in sums} if are_read else {}
+        self._high: dict[Carried, Carried] = {}
+        self._low: dict[Value, Value] = {}  # by carried value: the low part at this point
+
+    def operation(self, value: Value) -> Value:
+        if not (carried := self._steps.get(value)):
+            return super().operation(value)
+        low = self._low[carried.value] = add_term(
+            self.builder, self._low[carried.value], self[reductions.term(carried)]
+        )
+        return self.builder.emit("add", self._high[carried].value, low)
+
+    def passed(self, value: Value, target: Value) -> Value:
+        return self._low.pop(target, None) or self[value]
+
+    def body(self, source: For, loop: For) -> None:
+        builder, sums = self.builder, [each for each in source.carried if each in self._sums]
+        for each in sums:
+            low = self[each.value]
+            high = self._high[each] = builder.carry(loop, constant(-0.0, low.type), f"{low.name}_high", low.lanes)
+            if self._are_read:
+                self._low[each.value], self.values[each.value] = low, builder.emit("add", high.value, low)
+        self.block(source.body)
+        if not sums:
+            return
+        pairs = []
+        with builder.branch() as move:
+            for each in sums:
+                high_part = Term(builder, self._high[each].value)
+                low = self._low[each.value] if self._are_read else self[each.next]
+                total = high_part + low
+                error = total.isfinite().select((high_part - total + low).detach(), -0.0)
+                pairs += [(total.value, high_part.value), (error.value, low)]
+        is_due = (Term(builder, loop.index) & BLOCK - 1).equals(BLOCK - 1)
+        parts = iter(builder.join(is_due.value, move, None, pairs))
+        for each in sums:
+            self._high[each].next, self._low[each.value] = next(parts), next(parts)
+        for copy in loop.carried:
+            copy.reduction = ""
+
+    def loop(self, source: For) -> For:
+        loop = super().loop(source)
+        for each in (each for each in source.carried if each in self._sums):
+            self.values[each.result] = self.builder.emit("add", self._high[each].result, self[each.result])
+        return loop
+
+
+def protect_memory(procedure: Procedure, spills: bool) -> Procedure:
+    """Works in place."""
+    only_added = {loop: _only_added(loop) for loop in procedure.loops()}
+
+    def visit(block: Block, around: list[tuple[For, Block]]) -> None:
+        for statement in list(block.statements):
+            if isinstance(statement, For):
+                visit(statement.body, [] if statement.launch else [*around, (statement, block)])
+            elif isinstance(statement, If):
+                visit(statement.then, around)
+                visit(statement.otherwise, around)
+            elif _adds(statement) and not (buffer := ir.buffers(statement)[0]).doubled:
+                loops = [(loop, home) for loop, home in around if buffer in only_added[loop]]
+                if _repeats(statement, [loop for loop, _ in loops]) > BLOCK:
+                    _protect(statement, buffer, *loops[0], spills)
+
+    visit(procedure.body, [])
+    for share in (share for loop in procedure.loops() if loop.launch and not spills for share in loop.launch.shares):
+        share.buffer.doubled |= share.combine == "add" and share.buffer.type.is_float  # a GPU has very many tasks
+    return procedure
+
+
+def _only_added(loop: For) -> set[Buffer]:
+    """The buffers that the loop adds to and uses in no other way. None if it holds a launch."""
+    inside = ir.walk(loop)
+    if any(isinstance(each, For) and each.launch for each in inside):
+        return set()
+    used = {buffer for each in inside for buffer in ir.buffers(each)[_adds(each) :]}
+    return {ir.buffers(each)[0] for each in inside if _adds(each)} - used
+
+
+def _adds(statement: ir.Statement) -> bool:
+    if isinstance(statement, Action):
+        return statement.op == "outer_add" or (statement.op == "transpose_out" and statement.attribute == "add")
+    return isinstance(statement, Store) and statement.adds and statement.buffer.type.is_float
+
+
+def _repeats(statement: ir.Statement, loops: list[For]) -> float:
+    """How often these loops may bring it to one element: the product of those that do not move its index."""
+    index = statement.index if isinstance(statement, Store) else ir.operands(statement)
+    forms = [ranges.terms(value.args[0] if value.op == "ramp" else value) for value in index]
+    total = 1.0
+    for loop in loops:
+        moving = ([value for value in form if loop.body.contains(value) and value.op != "index"] for form in forms)
+        is_moved = any(
+            any(_is_multiple(value, loop) for value in form)
+            and all(_is_multiple(v, loop) or not _reads(v, loop) for v in rest)
+            for form, rest in zip(forms, moving, strict=True)
+        )
+        total *= 1 if is_moved else _most_iterations(loop)
+    return total
+
+
+def _is_multiple(value: Value, loop: For) -> bool:
+    """Whether it is the loop's index, or that times the step of a task."""
+    return value is loop.index or (
+        value.op == "mul" and loop.index in value.args and value.args[1].op in ("task_step", "team_size")
+    )
+
+
+def _reads(value: Value, loop: For, depth: int = 0) -> bool:
+    """Whether it may change with the loop's index."""
+    if value is loop.index or not loop.body.contains(value) or value.op == "index":
+        return value is loop.index
+    return not value.args or depth > 6 or any(_reads(arg, loop, depth + 1) for arg in value.args)
+
+
+def _protect(statement: ir.Statement, buffer: Buffer, loop: For, home: Block, spills: bool) -> None:
+    if not spills:
+        buffer.doubled = True
+        return
+    assert isinstance(statement, Store | Action)
+    statement.spills = True
+    position = home.statements.index(loop) + 1
+    settles = itertools.takewhile(lambda each: getattr(each, "op", "") == "settle", home.statements[position:])
+    if not any(buffer in ir.buffers(each) for each in settles):
+        home.statements.insert(position, Action("settle", (buffer,), place=loop.place))

@@ -1,1 +1,0 @@
-"""The passes that make a procedure safe and fast to run."""

@@ -1,0 +1,176 @@
+"""Chooses a schedule: first the loops that become tasks, and then, by their estimated cost, those that run in lanes."""
+
+from __future__ import annotations
+
+from collections.abc import Container, Iterator
+from typing import NamedTuple
+
+from opwright.compiler import ir, sizes
+from opwright.compiler.ir import Block, Buffer, For, Procedure, Statement, Value
+from opwright.compiler.lower.memory import constant_size
+from opwright.compiler.schedule import contractions, cost, lanes, prefetch, rows, tasks
+from opwright.compiler.schedule.steps import CacheRows, Contract, Reorder, Schedule, Step, Tasks, Team, Vectorise
+from opwright.compiler.sizes import Sizes
+
+_FEW_ITEMS = 4  # with fewer, threads split an inner loop if that is long
+_LONG_LOOP = 2**19  # operations, for a loop that is launched again and again
+_MAX_REGISTERS = 4  # for one vector. Several hide the latency of each
+_MAX_VECTOR_CODE, _MAX_PEELED_CODE = 360, 100  # statements times registers; statements that are printed twice
+_MAX_PRIVATE_ELEMENTS = 8192  # in the arrays of all lanes, for a vector of several registers
+_CONTRACTION = 0.7  # of one product in a block of registers
+
+
+class Target(NamedTuple):
+    on_cpu: bool
+    lanes: int = 8  # values of the compute type in one register
+
+
+class Option(NamedTuple):
+    cost: float
+    steps: list[Step]
+
+
+def choose(procedure: Procedure, target: Target, known: Sizes) -> Schedule:
+    return Chooser(procedure, target, known).schedule()
+
+
+class Chooser:
+    def __init__(self, procedure: Procedure, target: Target, known: Sizes) -> None:
+        self.procedure, self.target, self.sizes = procedure, target, known
+        self.nests = list(self._nests(procedure.body, is_repeated=False))
+        if not target.on_cpu and not tasks.can_split_on_cuda(procedure.body, [nest[0] for nest in self.nests]):
+            self.nests = []
+        self._launched = {loop: nest for nest in self.nests for loop in nest}
+
+    def schedule(self) -> Schedule:
+        inner = self.block(self.procedure.body, ()).steps
+        by_loop = {step.loop: step for step in inner if isinstance(step, Vectorise)}
+        outer: list[Step] = []
+        for nest in self.nests:
+            labels = [loop.label for loop in nest]
+            fastest = next((by_loop[label] for label in labels if label in by_loop), None)
+            order = tuple(sorted(labels, key=lambda label: label in by_loop))
+            outer += [Reorder(order)] if list(order) != labels else []
+            if self.target.on_cpu:
+                outer.append(Tasks(order, *((fastest.loop, fastest.width) if fastest else ("", 1)), tasks.shared(nest)))
+                inner += prefetch.find(nest, by_loop)
+            else:
+                outer.append(Tasks(order, order[-1], 1, tasks.shared(nest)))
+        return (*outer, *(step for step in inner if self.target.on_cpu or isinstance(step, Team)))
+
+    # Tasks.
+
+    def _nests(self, block: Block, is_repeated: bool) -> Iterator[list[For]]:
+        for statement in block.statements:
+            nest = tasks.nest_of(statement) if isinstance(statement, For) else []
+            if nest and self._is_worth_launching(nest, is_repeated):
+                inner = list(self._nests(nest[-1].body, True)) if self._has_few_items(nest) else []
+                yield from inner or [nest]
+            else:
+                for arm in ir.blocks(statement):
+                    yield from self._nests(arm, is_repeated or isinstance(statement, For))
+
+    def _is_worth_launching(self, nest: list[For], is_repeated: bool) -> bool:
+        if not is_repeated or (nest[0].is_parallel and not self.target.on_cpu):
+            return True
+        return self.sizes.exceeds(sizes.work(Block(statements=[nest[0]])), _LONG_LOOP)
+
+    def _has_few_items(self, nest: list[For]) -> bool:
+        has_loops = any(isinstance(each, For) for each in nest[-1].body.statements)
+        counts = tuple(loop.count for loop in nest if loop.count)
+        return self.target.on_cpu and has_loops and self.sizes.falls_below(sizes.work(Block(), counts), _FEW_ITEMS)
+
+    # Lanes.
+
+    def block(self, block: Block, varying: Container[Value | Buffer]) -> Option:
+        """The cheapest way to run it. `varying` has the values that change from one run to the next."""
+        options = [self.statement(each, varying) for each in block.statements]
+        return Option(sum(each.cost for each in options), [step for each in options for step in each.steps])
+
+    def statement(self, statement: Statement, varying: Container[Value | Buffer]) -> Option:
+        if isinstance(statement, For):
+            return self.pick(statement, [self._serial(statement), *self._in_lanes(statement)])
+        arms = [self.block(arm, varying) for arm in ir.blocks(statement)]
+        own = sizes.cost(statement) + cost.distance(statement, varying)
+        return Option(own + sum(each.cost for each in arms), [step for each in arms for step in each.steps])
+
+    def pick(self, loop: For, options: list[Option]) -> Option:
+        """Every option is legal. The first runs the loop itself one iteration at a time."""
+        return min(options, key=lambda option: option.cost)
+
+    def _serial(self, loop: For) -> Option:
+        body = self.block(loop.body, cost.varying_in(loop))
+        return Option(self.sizes.estimate(loop.count) * cost.iteration(loop, body.cost), body.steps)
+
+    def _in_lanes(self, loop: For) -> Iterator[Option]:
+        """On CUDA, lanes stand for neighbouring threads: the tasks of a launch, or the threads of a team."""
+        inside, nest = ir.walk(loop), self._launched.get(loop, [])
+        is_team = not self.target.on_cpu and not nest
+        if any(each in self._launched and each not in nest for each in inside) or lanes.obstacle(loop, not is_team):
+            return
+        if is_team and any(isinstance(each, ir.Allocate | ir.Action) for each in inside):
+            return
+        analysis, count = lanes.Lanes(loop), self.sizes.estimate(loop.count)
+        cached = rows.find(analysis, [each.index for nest in self.nests for each in nest]) if self.target.on_cpu else []
+        loops = (each for each in inside[1:] if isinstance(each, For) and self.target.on_cpu and not each.is_item)
+        products = {each: found for each in loops if (found := self._contractions(each, analysis))}
+        width = self._width(loop, analysis, count, is_blocked=bool(cached or products))
+        registers = max(1, width // self.target.lanes)
+        taken = {term.columns for terms in products.values() for term in terms}  # as a rule, nothing is left of these
+        accesses = {site.statement for row in cached for site in row.sites}
+        model = cost.VectorCost(self.sizes, analysis, width, registers, accesses, taken)
+        strip = cost.iteration(loop, model.block(loop.body))
+        strip += sum(self._times(row.home, loop, row.tensor.shape[-1]) for row in cached) * cost.TRANSPOSE * registers
+        for terms in products.values():
+            strip += sum(self._times(term.columns.body, loop) for term in terms) * _CONTRACTION * registers
+        is_peeled = len(inside) <= _MAX_PEELED_CODE and count > width // 2 and not (cached or products)
+        steps: list[Step] = [CacheRows(loop.label, name) for name in dict.fromkeys(row.tensor.name for row in cached)]
+        steps += [Contract(loop.label, each.label) for each in products]
+        steps.append(
+            Team(loop.label) if is_team else Vectorise(loop.label, width, min(width, self.target.lanes) * is_peeled)
+        )
+        yield Option(cost.ENTRY + cost.REDUCTION * len(loop.carried) + -(-count // width) * strip, steps)
+
+    def _contractions(self, loop: For, analysis: lanes.Lanes) -> list[contractions.Term]:
+        if self.sizes.estimate(loop.count) <= sizes.SHORT or not any(isinstance(s, For) for s in loop.body.statements):
+            return []
+        terms = contractions.find(loop, analysis)
+        return terms if any(self.sizes.estimate(term.columns.count) > sizes.SHORT for term in terms) else []
+
+    def _times(self, block: Block, loop: For, *counts: Value) -> float:
+        """How often the block runs in one iteration of the loop, times these counts."""
+        around = (each.count for each in ir.walk(loop)[1:] if isinstance(each, For) and _encloses(each.body, block))
+        total = 1.0
+        for count in (*around, *counts):
+            total *= self.sizes.estimate(count)
+        return total
+
+    def _width(self, loop: For, analysis: lanes.Lanes, count: int, is_blocked: bool) -> int:
+        """As many registers as the count fills, and as leave the code and the lanes' arrays small."""
+        one = self.target.lanes
+        if count < one:
+            return min(one, max(4, 1 << (count - 1).bit_length())) if loop.count and loop.count.number else one
+        size = sum(sizes.cost(each) ** 0.5 for each in ir.walk(loop))
+        private = sum(
+            constant_size(array) or (0 if _is_scan_tape(array) else _MAX_PRIVATE_ELEMENTS) for array in analysis.arrays
+        )
+        is_only_axis = len(self._launched.get(loop, ())) == 1  # leave two tasks
+        registers = _MAX_REGISTERS if self.target.on_cpu and not is_blocked else 1
+        while registers > 1 and (
+            registers * one * (1 + is_only_axis) > count
+            or registers * size > _MAX_VECTOR_CODE
+            or registers * one * private > _MAX_PRIVATE_ELEMENTS
+        ):
+            registers //= 2
+        return registers * one
+
+
+def _is_scan_tape(array: Buffer) -> bool:
+    """It is written and read in order, so it need not stay in the nearest cache."""
+    return array.role is ir.Role.TAPE and all(size.number for size in array.shape[1:])
+
+
+def _encloses(outer: Block, block: Block | None) -> bool:
+    while block and block is not outer:
+        block = block.parent
+    return block is outer

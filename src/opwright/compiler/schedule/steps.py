@@ -1,0 +1,107 @@
+"""A schedule is a sequence of these steps. They name loops by their labels, and buffers by their names."""
+
+from __future__ import annotations
+
+import collections
+from typing import NamedTuple
+
+from opwright.compiler import ir
+from opwright.compiler.ir import Procedure
+
+
+class Reorder(NamedTuple):
+    """Nests these loops, which lie directly inside each other, in this order."""
+
+    loops: tuple[str, ...]
+
+    def __str__(self) -> str:
+        return f"reorder {', '.join(self.loops)}"
+
+
+class Shared(NamedTuple):
+    buffer: str
+    loops: tuple[str, ...]  # different iterations of these may reach one element
+    combine: str
+
+
+class Tasks(NamedTuple):
+    """Cuts a nest of loops into tasks, for CPU threads or as one CUDA launch."""
+
+    loops: tuple[str, ...]
+    fastest: str = ""  # the loop that SIMD lanes or neighbouring GPU threads run along
+    unit: int = 1  # it is cut at multiples of this
+    shared: tuple[Shared, ...] = ()
+
+    def __str__(self) -> str:
+        shared = "".join(f", sharing {each.buffer} along {' and '.join(each.loops)}" for each in self.shared)
+        return f"tasks over {', '.join(self.loops)}{shared}"
+
+
+class Vectorise(NamedTuple):
+    """Runs `width` iterations at once. What is left over runs `tail` at once under a mask; with 0, all is masked."""
+
+    loop: str
+    width: int
+    tail: int = 0
+
+    def __str__(self) -> str:
+        return f"vectorise {self.loop} by {self.width}" + (f", then by {self.tail}" if self.tail else "")
+
+
+class CacheRows(NamedTuple):
+    """Keeps the rows of a tensor that the lanes of a loop use in a local array, where they lie side by side."""
+
+    loop: str
+    tensor: str
+
+    def __str__(self) -> str:
+        return f"cache rows of {self.tensor} for {self.loop}"
+
+
+class Contract(NamedTuple):
+    """Takes the matrix products out of the loop `rows`, to run them in blocks for all lanes of `loop`."""
+
+    loop: str
+    rows: str
+
+    def __str__(self) -> str:
+        return f"contract {self.rows} for {self.loop}"
+
+
+class Prefetch(NamedTuple):
+    """While the loop reads a row of the tensor, asks the cache for the next row."""
+
+    loop: str
+    tensor: str
+
+    def __str__(self) -> str:
+        return f"prefetch {self.tensor} in {self.loop}"
+
+
+class Team(NamedTuple):
+    """On CUDA, gives each task a warp or a block, whose threads split this loop."""
+
+    loop: str
+
+    def __str__(self) -> str:
+        return f"split {self.loop} over a team"
+
+
+Step = Reorder | Tasks | Vectorise | CacheRows | Contract | Prefetch | Team
+Schedule = tuple[Step, ...]
+
+
+def label(procedure: Procedure) -> Procedure:
+    """Gives each loop a label, and each local array a name, of its own. Works in place."""
+    loops, buffers = collections.Counter[str](), collections.Counter(tensor.name for tensor in procedure.tensors)
+
+    def unique(name: str, taken: collections.Counter[str]) -> str:
+        taken[name] += 1
+        return name if taken[name] == 1 else f"{name}.{taken[name]}"
+
+    for statement in procedure.statements():
+        if isinstance(statement, ir.For):
+            statement.label = statement.index.name = unique(statement.index.name.partition(".")[0] or "loop", loops)
+        elif isinstance(statement, ir.Allocate):
+            statement.buffer.name = unique(statement.buffer.name, buffers)
+    return procedure

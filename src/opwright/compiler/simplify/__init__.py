@@ -1,0 +1,1 @@
+"""Passes that simplify a body before it is differentiated."""
