@@ -41,7 +41,7 @@ class _Plan(NamedTuple):
 
 
 def localise(procedure: Procedure, narrow: frozenset[str], prefers_rows: bool) -> Procedure:
-    """`narrow` names the tensors whose dtype is too narrow to sum in. A cache prefers rows to zeroing a whole output."""
+    """`narrow` names the tensors whose dtype is too narrow to sum in. A CPU prefers rows to zeroing a whole output."""
     plans = {}
     for tensor, sites in ir.sites(procedure.body).items():
         owners = {_owning_axis(sites, item): item for item in procedure.items if item.attribute is not ir.ONE}
