@@ -316,3 +316,8 @@ def test_standard_and_suffixed_names(make_library, each_compiler, code):
     op, x = cases(make_library(code=code), SPELLINGS), torch.linspace(-2, 2, 10, dtype=torch.float64)
     for i, reference in enumerate(SPELLINGS.values()):
         assert_close(value_and_slope(lambda x, i=i: op(x, i), x), value_and_slope(reference, x), rtol=1e-12, atol=1e-12)
+
+
+def test_brackets_that_look_like_casts_or_templates(lib):
+    op = cases(lib, ["T y = x; return (x * (y)) - x;", "return (x * (x)) * x;", "return n < m >> 1 && m > 0 ? x : -x;"])
+    assert [op(torch.tensor(3.0), n, 8).item() for n in range(3)] == [6, 27, 3]

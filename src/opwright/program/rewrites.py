@@ -1,4 +1,4 @@
-"""Has the builder apply the rewrites that a form asks for. They are imported only for a build, with tree-sitter."""
+"""Has the builder apply the rewrites that a form asks for. They are imported only for a build."""
 
 from __future__ import annotations
 

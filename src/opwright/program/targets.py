@@ -114,7 +114,7 @@ def preprocessing(flags: Sequence[str]) -> Iterator[str]:
             yield "-" + word.lstrip("-")
 
 
-# The rewriters are imported only for a build, so that a warm start does not load tree-sitter.
+# The rewriters are imported only for a build, so that a warm start does not pay for them.
 def _for_device(texts: Sequence[str]) -> list[str]:
     from opwright.codegen.rewrite.device import device_helpers
 

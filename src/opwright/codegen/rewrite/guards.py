@@ -8,17 +8,16 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator, Sequence
 
-from tree_sitter import Node
-
-from opwright.codegen.rewrite import own_functions, shortcuts
-from opwright.codegen.rewrite.device import Declaration, declarations, reachable
-from opwright.codegen.rewrite.syntax import DIRECTIVE, Edit, apply, mask, parse, text_of, walk
+from opwright.codegen.rewrite import own_functions, shortcuts, syntax
+from opwright.codegen.rewrite.declarations import Declaration, declarations, variables
+from opwright.codegen.rewrite.device import reachable
+from opwright.codegen.rewrite.syntax import DIRECTIVE, Edit, Tokens, apply, at, mask
 
 _CHECKED = " ::ow::guards::Checked()"
 _CHECKED_CALL = " ::ow::guards::dividing([&](auto&& ow_a, auto&& ow_b) { return "
 # A literal other than an integer zero needs no check, and neither does a fold expression.
 _DIVISION = re.compile(r"operator\s*[/%]|(?P<sign>[/%](?:=|(?!\s*(?:[1-9.),]|0\.))))")
-_DIVIDING = re.compile(r"(::\s*)?(std\s*::\s*)?(l{0,2}|imax)div")
+_DIVIDING = ("div", "ldiv", "lldiv", "imaxdiv")
 # Each with the number of its leading arguments that are addresses.
 _BYTE_FUNCTIONS = {"memcpy": 2, "memmove": 2, "memcmp": 2, "memset": 1}
 _GROWING = re.compile(r"\b(exp|exp2|expm1|sinh|cosh|tgamma|pow)f?\b")
@@ -33,17 +32,17 @@ def guarded(texts: Sequence[str]) -> list[str]:
     reached, own = reachable(every), own_functions.own_names(every, codes)
     results, used, switches = [], "", []
     for text, code, file in zip(texts, codes, files, strict=True):
-        edits = set(_unions(parse(code))) if "union" in code else set()
+        edits = set(_unions(syntax.tokens(syntax.without_directives(code)))) if "union" in code else set()
         for each in reached.intersection(file):
             source = _source(code, each)
             used += source
             found = [*_divisions(source), *own_functions.standard_calls(source, own)]
             edits.update(Edit(each.start + start, each.start + end, new) for start, end, new in found)
-            edits.update(_expressions(each.node) if each.node else _expressions_in_macro(source, each.start))
-            if each.name.startswith("body_of_") and each.node and (body := each.node.child_by_field_name("body")):
-                edits.update(angles := list(shortcuts.short_angles(body, own)))
+            edits.update(_expressions(code, each.tokens))
+            if each.name.startswith("body_of_") and each.body and each.parameters:
+                edits.update(angles := list(shortcuts.short_angles(code, each.body, own)))
                 switches += ["OW_SHORT_ANGLES"] if angles else []
-                switches += ["OW_BLOCKS"] if shortcuts.runs_on_blocks(each.node, body, own) else []
+                switches += ["OW_BLOCKS"] if shortcuts.runs_on_blocks(each.parameters, each.body, own) else []
         results.append(apply(text, edits))
     # An exponential that grows huge and is made small again has a tangent that can overflow by itself.
     switches += ["OW_HEADROOM"] if _GROWING.search(used) and _SHRINKING.search(used) else []
@@ -68,44 +67,49 @@ def _divisions(source: str) -> Iterator[Edit]:
             yield _insert(match.end(), f"{_CHECKED} = " if "=" in match["sign"] else f"{_CHECKED}->* ")
 
 
-def _expressions_in_macro(source: str, start: int) -> Iterator[Edit]:
-    head, body = "void f() {", re.sub(r"#\s*define|\\", lambda match: " " * len(match[0]), source)
-    body = re.sub(r"^\s*\w+(\([^)]*\))?", lambda match: " " * len(match[0]), body)
-    for edit in _expressions(parse(f"{head}{body};}}")):
-        yield _insert(edit.start - len(head) + start, edit.text)
-
-
-def _expressions(root: Node) -> Iterator[Edit]:
+def _expressions(code: str, tokens: Tokens) -> Iterator[Edit]:
     """The checks of calls to std::div and its kin, and of operands that are taken as bytes."""
-    for node in walk(root):
-        function, arguments = node.child_by_field_name("function"), node.child_by_field_name("arguments")
-        if function and arguments and _DIVIDING.fullmatch(text_of(function)) and len(arguments.named_children) == 2:
-            yield _insert(function.start_byte, _CHECKED_CALL)
-            yield _insert(arguments.start_byte, "(ow_a, ow_b); })")
-        for operand, target in _taken_as_bytes(node):
-            yield _insert(operand.start_byte, f" ::ow::guards::bytes<{' '.join(target.split())}>(")
-            # The comment keeps the brackets of nested operands that end together from counting as one edit.
-            yield _insert(operand.end_byte, f")/*{operand.start_byte}*/")
+    for row, i in syntax.walk(tokens):
+        if row[i].text in _DIVIDING and len(_arguments(row, i)) == 2:
+            first = i - 2 if (at(row, i - 2).text, at(row, i - 1).text) == ("std", "::") else i
+            first -= at(row, first - 1).text == "::"
+            if not at(row, first - 1).is_name and at(row, first - 1).text not in (".", "->"):
+                yield _insert(row[first].start, _CHECKED_CALL)
+                yield _insert(row[i + 1].start, "(ow_a, ow_b); })")
+        for operand, target in _taken_as_bytes(row, i):
+            if operand:
+                type = code[target[0].start : target[-1].end] if target else "void"
+                yield _insert(operand[0].start, f" ::ow::guards::bytes<{' '.join(type.split())}>(")
+                # The comment keeps the brackets of nested operands that end together from counting as one edit.
+                yield _insert(operand[-1].end, f")/*{operand[0].start}*/")
 
 
-def _taken_as_bytes(node: Node) -> list[tuple[Node, str]]:
-    """The operands whose memory the expression reads as another type, each with that type."""
-    field = node.child_by_field_name
-    if node.type == "cast_expression" and (value := field("value")) and re.search("[*&]", text_of(field("type"))):
-        return [(value, text_of(field("type")))]
-    if node.type != "call_expression" or not (arguments := field("arguments")):
-        return []
-    function = text_of(field("function"))
-    if cast := re.fullmatch(r"reinterpret_cast\s*<(.*)>|static_cast\s*<(.*\*\s*)>", function, re.DOTALL):
-        return [(operand, cast[1] or cast[2]) for operand in arguments.named_children]
-    count = _BYTE_FUNCTIONS.get(function.rpartition("::")[2].removeprefix("__builtin_"), 0)
-    return [(operand, "void") for operand in arguments.named_children[:count]]
+def _arguments(row: Tokens, name: int) -> list[Tokens]:
+    return syntax.split(row[name + 1].inside, ",", skips_angles=True) if at(row, name + 1).text == "(" else []
 
 
-def _unions(root: Node) -> Iterator[Edit]:
-    for node in walk(root):
-        if node.type == "union_specifier" and (body := node.child_by_field_name("body")):
-            members = [each for field in body.named_children for each in field.children_by_field_name("declarator")]
-            names = [match[1] for each in members if (match := re.fullmatch(r"(\w+)\s*(\[.*)?", text_of(each)))]
+def _taken_as_bytes(row: Tokens, i: int) -> list[tuple[Tokens, Tokens]]:
+    """The operands whose memory the expression that starts here reads as another type, each with that type."""
+    before = at(row, i - 1)
+    if syntax.is_pointer_type(row[i]) and not before.is_name and before.text not in ("[", ">"):
+        return [(row[i + 1 : syntax.after_operand(row, i + 1)], row[i].inside)]
+    if row[i].text in ("reinterpret_cast", "static_cast"):
+        end = syntax.after_angles(row, i + 1)
+        is_bytes = row[i].text == "reinterpret_cast" or at(row, end - 2).text == "*"
+        return [(at(row, end).inside, row[i + 2 : end - 1])] if is_bytes else []
+    count = (
+        0
+        if before.is_name or before.text in (".", "->")
+        else _BYTE_FUNCTIONS.get(row[i].text.removeprefix("__builtin_"), 0)
+    )
+    return [(operand, ()) for operand in _arguments(row, i)[:count]] if count else []
+
+
+def _unions(tokens: Tokens) -> Iterator[Edit]:
+    for row, i in syntax.walk(tokens):
+        body = at(row, i + 1 + at(row, i + 1).is_name)
+        if row[i].text == "union" and body.text == "{":
+            members = (each for member in syntax.split(body.inside, ";") for each in variables(member))
+            names = [each.name for each in members if not each.is_pointer]
             checks = (f"static_assert(::ow::guards::NoValue<decltype({name})>::checked); " for name in names)
-            yield _insert(body.end_byte - 1, "".join(checks))
+            yield _insert(body.end - 1, "".join(checks))

@@ -8,10 +8,8 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator, Sequence
 
-from tree_sitter import Node
-
-from opwright.codegen.rewrite.device import Declaration
-from opwright.codegen.rewrite.syntax import Edit, text_of, walk
+from opwright.codegen.rewrite.declarations import Declaration
+from opwright.codegen.rewrite.syntax import Edit, at, split, walk
 
 _FROM_C = {
     1: "exp exp2 expm1 log log2 log10 log1p sin cos tan asin acos atan sinh cosh tanh asinh acosh atanh sqrt rsqrt "
@@ -49,40 +47,27 @@ def standard_calls(source: str, names: set[str]) -> Iterator[Edit]:
 
 def _takes_numbers(each: Declaration, others: set[str]) -> bool:
     """Whether it is a free function that a call of the built-in of its name could fit."""
-    if each.kind not in ("function", "prototype") or each.owner or each.name not in ARITIES or not each.node:
+    if not each.parameters or each.owner or each.is_qualified or each.name not in ARITIES:
         return False
-    declarator = next((node for node in walk(each.node) if node.type == "function_declarator"), None)
-    listed = declarator and declarator.child_by_field_name("parameters")
-    if not declarator or not listed or "::" in text_of(declarator.child_by_field_name("declarator")):
-        return False
-    parameters, arity = listed.named_children, ARITIES[each.name]
-    required = [text_of(node) for node in parameters if node.type == "parameter_declaration"]
-    fits = len(required) <= arity and ("..." in text_of(listed) or arity <= len(parameters))
-    return fits and not others.intersection(re.findall(r"\w+|[*[]", " ".join(required)))
+    listed = [[row[i].text for row, i in walk(part)] for part in split(each.parameters.inside, ",", skips_angles=True)]
+    required, arity = [part for part in listed if part and "=" not in part and "..." not in part], ARITIES[each.name]
+    fits = len(required) <= arity and (any("..." in part for part in listed) or arity <= sum(map(bool, listed)))
+    return fits and all(map(others.isdisjoint, required))
 
 
 def _is_visible(each: Declaration, every: Sequence[Declaration], codes: Sequence[str]) -> bool:
     """Whether code that computes with T can name the function without its namespace."""
-    if not (namespaces := _namespaces(each.node)):
+    if not each.namespaces:
         return True
-    using = rf"\busing\s+(namespace\b[^;]*\b{namespaces[0]}|[^;]*\b{namespaces[0]}\s*::\s*{each.name})\s*[;,]"
+    inner = each.namespaces[-1]
+    using = rf"\busing\s+(namespace\b[^;]*\b{inner}|[^;]*\b{inner}\s*::\s*{each.name})\s*[;,]"
     if any(re.search(using, code) for code in codes):
         return True
-    return any(_calls_from_template(user, each.name) and namespaces[0] in _namespaces(user.node) for user in every)
+    return any(inner in user.namespaces and _calls_from_template(user, each.name) for user in every)
 
 
 def _calls_from_template(each: Declaration, name: str) -> bool:
-    parent = each.node and each.node.parent
-    if not each.node or not (each.owner or (parent and parent.type == "template_declaration")):
+    if not each.body or not (each.owner or each.tokens[0].text == "template"):
         return False
-    calls = (node for node in walk(each.node) if node.type == "call_expression")
-    return any(text_of(call.child_by_field_name("function")) == name for call in calls)
-
-
-def _namespaces(node: Node | None) -> list[str]:
-    """The named namespaces around a node, innermost first. An inline one does not count."""
-    names: list[str] = []
-    while node := node and node.parent:
-        if node.type == "namespace_definition" and node.children[0].type != "inline":
-            names += reversed(re.findall(r"\w+", text_of(node.child_by_field_name("name"))))
-    return names
+    calls = ((row, i) for row, i in walk(each.body.inside) if row[i].text == name and at(row, i + 1).text == "(")
+    return any(at(row, i - 1).text not in ("::", ".", "->") for row, i in calls)

@@ -9,58 +9,46 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 
-from tree_sitter import Node
-
-from opwright.codegen.rewrite.syntax import Edit, apply, parse, text_of, walk
+from opwright.codegen.rewrite import syntax
+from opwright.codegen.rewrite.declarations import declarations, statements, variables
+from opwright.codegen.rewrite.syntax import DIRECTIVE, Edit, Token, Tokens, apply, at, mask
 
 
 def preloaded(text: str) -> str:
     """Every line keeps its number."""
-    pragmas = (node for node in walk(parse(text)) if node.type == "preproc_call")
-    return apply(text, [edit for node in pragmas if re.search(r"omp\s+simd", text_of(node)) for edit in _preload(node)])
+    code, edits = mask(text), list[Edit]()
+    pragmas = [line for line in DIRECTIVE.finditer(code) if re.match(r"\s*#\s*pragma\b.*omp\s+simd", line[0])]
+    for each in declarations(code) if pragmas else ():
+        for pragma in pragmas:
+            if each.body and each.parameters and each.body.start < pragma.start() < each.body.end:
+                edits += _preload(code, each.parameters, each.body, pragma.start())
+    return apply(text, edits)
 
 
-def _preload(pragma: Node) -> Iterator[Edit]:
-    loop, before = pragma.next_sibling, pragma.prev_sibling
-    while loop and loop.type == "comment":
-        loop = loop.next_sibling
-    while before and before.type == "comment":
-        before = before.prev_sibling
-    if not loop or loop.type != "for_statement" or not before or not text_of(before).endswith(("{", "}", ";")):
-        return
-    if before.has_error or before.type.startswith("preproc"):
-        return
-    used = {text_of(node) for node in walk(loop) if node.type == "identifier"}
-    if names := sorted(used & _captured(pragma)):
-        yield Edit(before.end_byte, before.end_byte, f" ::ow::detail::preload_all({', '.join(names)});")
-
-
-def _captured(node: Node) -> set[str]:
-    """The variables of the enclosing function that `[&]` makes visible at the node."""
-    names, local, in_lambda = set[str](), set[str](), False
-    while parent := node.parent:
-        declared = [each for each in parent.children if each.type == "declaration" and each.end_byte <= node.start_byte]
-        if parent.type in ("lambda_expression", "function_definition"):
-            header = parent.child_by_field_name("declarator")
-            declared = [each for each in walk(header) if _is_parameter_of(header, each)] if header else []
-        found = {name for each in declared for name in map(_name, each.children_by_field_name("declarator"))}
-        (names if in_lambda else local).update(found)
-        if parent.type == "lambda_expression":
-            if text_of(parent.child_by_field_name("captures")) != "[&]":
-                break
-            in_lambda = True
-        elif parent.type == "function_definition":
+def _preload(code: str, parameters: Token, block: Token, pragma: int) -> Iterator[Edit]:
+    """Goes inwards from a function's body. Each `[&]` lambda on the way captures the variables declared so far."""
+    captured, local = set[str](), _names(syntax.split(parameters.inside, ",", skips_angles=True))
+    while True:
+        row = block.inside
+        i = next((i for i, each in enumerate(row) if each.end > pragma), len(row))
+        local |= _names(statements(row[:i])[:-1]) if block.text == "{" else set()
+        if i == len(row) or row[i].start > pragma:
             break
-        node = parent
-    return names - local
+        block, head = row[i], statements(row[:i])[-1]
+        captures = max(
+            (k for k, each in enumerate(head) if each.text == "[" and not at(head, k - 1).is_name), default=-1
+        )
+        if block.text == "{" and captures >= 0:
+            captured = captured | local if [each.text for each in head[captures].inside] == ["&"] else set()
+            local = _names(syntax.split(at(head, captures + 1).inside, ",", skips_angles=True))
+        elif at(row, i - 2).text == "for":
+            local |= _names(syntax.split(row[i - 1].inside, ";")[:1])
+    end = row[i - 1].end if i else block.start + 1
+    if at(row, i).text == "for" and code[end - 1] in "{};" and not code[end:pragma].strip():
+        last = next((k for k in range(i, len(row)) if row[k].text in "{;"), len(row))
+        if names := sorted(syntax.words(row[i : last + 1]) & (captured - local)):
+            yield Edit(end, end, f" ::ow::detail::preload_all({', '.join(names)});")
 
 
-def _is_parameter_of(header: Node, node: Node) -> bool:
-    return node.type == "parameter_declaration" and node.parent is not None and node.parent.parent == header
-
-
-def _name(declarator: Node) -> str:
-    """Empty for anything but a plain variable, a pointer or a reference."""
-    while declarator.type in ("init_declarator", "pointer_declarator", "reference_declarator"):
-        declarator = declarator.child_by_field_name("declarator") or declarator.children[-1]
-    return text_of(declarator) if declarator.type == "identifier" else ""
+def _names(clauses: list[Tokens]) -> set[str]:
+    return {each.name for clause in clauses for each in variables(clause) if not each.is_array}
