@@ -91,6 +91,10 @@ class Buffer:
     memory: str = ""  # where a local array lies; see lower/memory.py
 
     @property
+    def holds_doubles(self) -> bool:
+        return self.doubled or (self.type is DOUBLE and (self.wide or self.is_local))
+
+    @property
     def is_local(self) -> bool:
         return self.role is Role.ARRAY or self.role is Role.TAPE or self.role is Role.ROW
 

@@ -25,7 +25,7 @@ from opwright.compiler.lower import (  # fmt: skip
 from opwright.compiler.schedule import choose, contractions, prefetch, rows, steps, tasks, teams, vectorise
 from opwright.compiler.schedule.choose import Target
 from opwright.compiler.schedule.steps import Schedule
-from opwright.compiler.simplify import rotations, scalars, unrolling, updates
+from opwright.compiler.simplify import rotations, running_sums, scalars, unrolling, updates
 from opwright.compiler.sizes import Sizes
 
 Observer = Callable[[str, Procedure], None]  # is shown each pass's name and result. It must not keep the result
@@ -95,7 +95,8 @@ def specialise(procedure: Procedure, saved: Collection[int], known: Sizes) -> Pr
     """The steps that the forward and all its derivatives have in common, so that they round alike."""
     marked = _run(procedure, _with(saves.mark, numbers=saved))
     special = _run(marked, _with(sizes.specialise, sizes=known))
-    return _run(special if special is marked else _simplify(special), rounding.fix)
+    special = special if special is marked else _simplify(special)
+    return _run(special, _with(running_sums.widen, sizes=known), dead_code.remove, rounding.fix)
 
 
 def derive(procedure: Procedure, options: Options, known: Sizes) -> Procedure:

@@ -55,7 +55,7 @@ class CpuPrinter(Printer):
         if store.spills:
             spills, lanes = self._spills(store.buffer), max((each.lanes for each in store.index), default=0)
             operands = f"{self.address(store.buffer, store.index)}, {self.vector(store.value, lanes)}"
-            self.line(f"if ({spills}.is_due()) loop::offer({spills}, {operands}{self.masked(store.mask, lanes)});")
+            self.line(f"loop::offer({spills}, {operands}{self.masked(store.mask, lanes)});")
 
     def action(self, action: Action) -> None:
         match action.op:

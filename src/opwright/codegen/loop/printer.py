@@ -121,8 +121,8 @@ class Printer:
 
     def storage(self, buffer: Buffer) -> str:
         """The C++ type of its elements."""
-        if buffer.doubled or buffer.is_local:
-            return "double" if buffer.doubled else "uint8_t" if buffer.type is BOOL else TYPES[buffer.type]
+        if buffer.holds_doubles or buffer.is_local:
+            return "double" if buffer.holds_doubles else "uint8_t" if buffer.type is BOOL else TYPES[buffer.type]
         if buffer.wide:
             return TYPES[buffer.type if buffer.type.is_float else INT]
         origin = self.spec.origin or self.spec

@@ -110,14 +110,25 @@ OW_INLINE void claim(const Address& owners, const Vec<int64_t, N>& items, bool o
   each_element(owners, items, mask, [&](int64_t* owner, int64_t item) { claim(owner, item, only_adds, clash); });
 }
 
+// Each of these follows an addition that spills.
 template <class S, class E, class = std::enable_if_t<std::is_arithmetic_v<E>>>
 OW_INLINE void offer(Spills& spills, S* element, E term) {
-  spills.offer(element, term);
+  if (spills.is_due()) spills.offer(element, term);
 }
 
 template <class Address, class E, int N, class M = AllOn>
-OW_INLINE void offer(Spills& spills, const Address& address, const OW_VECTOR& terms, const M& mask = {}) {
-  each_element(address, terms, mask, [&](auto* element, E term) { spills.offer(element, term); });
+OW_INLINE void offer(Spills& spills, Address address, const OW_VECTOR& terms, const M& mask = {}) {
+  if (spills.is_due()) each_element(address, terms, mask, [&](auto* element, E term) { spills.offer(element, term); });
+}
+
+// All lanes may add to one element, so each counts, and one of them has its turn.
+template <class S, class E, int N, class M = AllOn>
+OW_INLINE void offer(Spills& spills, const Indexed<S, N>& address, const OW_VECTOR& terms, const M& mask = {}) {
+  if (!spills.is_due(N)) return;
+  const int lane = spills.random() % N;
+  if (lanes_on<N>(mask) >> lane & 1) {
+    spills.offer(address.base + Items<int64_t, N>(address.offsets)[lane], Items<E, N>(terms)[lane]);
+  }
 }
 
 }  // namespace ow::loop

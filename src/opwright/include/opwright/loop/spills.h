@@ -14,13 +14,15 @@ class Spills {
     if (table_) abi::host->settle(table_, false);
   }
 
-  // True about once in 128 calls. The gaps vary, so that no pattern of indices can keep an element from its turn.
-  OW_INLINE bool is_due() {
-    if (__builtin_expect(--countdown_ > 0, 1)) return false;
+  // True about once in 128 additions. The gaps vary, so that no pattern of indices can keep an element from its turn.
+  OW_INLINE bool is_due(int32_t additions = 1) {
+    if (__builtin_expect((countdown_ -= additions) > 0, 1)) return false;
     state_ = state_ * 1664525u + 1013904223u;
     countdown_ = 64 + (state_ >> 25);
     return true;
   }
+
+  OW_INLINE uint32_t random() const { return state_ >> 16; }
 
   // Moves the element aside if it has grown large beside the term that was just added to it.
   template <class S, class E>

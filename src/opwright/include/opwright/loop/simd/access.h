@@ -225,7 +225,7 @@ OW_INLINE void store(const Reversed<S>& address, const OW_VECTOR& x, const M& ma
 
 // Calls visit(element, its lane's value) for each lane that is on.
 template <class Address, class E, int N, class M, class Visit>
-OW_INLINE void each_element(const Address& address, const OW_VECTOR& x, const M& mask, Visit visit) {
+OW_INLINE void each_element(Address address, const OW_VECTOR& x, const M& mask, Visit visit) {
   using Word = std::conditional_t<std::is_same_v<E, bool>, int32_t, E>;
   const Items<Word, N> items(convert<Word>(x));
   if constexpr (std::is_pointer_v<Address>) {
