@@ -15,7 +15,7 @@ P = 0.5
 # These match torch at every point, singular or not.
 TWINS = {
     **{f"return {name}(x);": getattr(torch, name) for name in SAME_NAME},
-    **{f"return {name}(x, y);": getattr(torch, name) for name in ("pow", "hypot", "atan2", "fmin", "fmax")},
+    **{f"return {name}(x, y);": getattr(torch, name) for name in ("pow", "atan2", "fmin", "fmax")},
     **{f"return pow(x, {k});": lambda x, k=k: x**k for k in (0, 1, 2, 3, 5, -1, 0.5, 1.5)},
     "return pow(0, x);": lambda x: 0**x,
     "return pow(2, x);": lambda x: 2**x,
@@ -37,6 +37,7 @@ TWINS = {
 
 # torch has these only as formulas, or with other conventions at singular points.
 FORMULAS = {
+    "return hypot(x, y);": torch.hypot,
     "return cbrt(x);": lambda x: x.sign() * x.abs() ** (1 / 3),
     "return tgamma(abs(x));": lambda x: x.abs().lgamma().exp(),
     "return ldexp(x, 3) + round(x);": lambda x: 8 * x + x.round(),

@@ -164,7 +164,7 @@ OPERATIONS: dict[str, Operation] = {
     **_function("tgamma", "F>F", lambda y, x: y * x.polygamma(0), **_SLOW),
     "polygamma": Operation("FI>F", "loop::polygamma({}, {})", numbers.polygamma,
                            (lambda y, x, order: x.polygamma(order + 1),), **_SLOW),
-    **_function("pow", "FF>F", lambda y, x, p: (~p.equals(0), p * x.pow(p - 1)),
+    **_function("pow", "FF>F", lambda y, x, p: (~p.equals(0), p.product(x.pow(p - 1))),
                 lambda y, x, p: (~(x.equals(0) & (p >= 0)), y.product(x.log())),
                 spelling="math::general_pow({}, {})", cost=40),
     **_function("hypot", "FF>F", lambda y, a, b: _hypot_slope(y, a), lambda y, a, b: _hypot_slope(y, b)),

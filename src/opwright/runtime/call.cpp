@@ -269,7 +269,8 @@ int32_t attach(Operator& op, abi::Open* open, const char* key) {
     const Operator::Variant*& newest = op.variants[int(entry.target)][int(entry.dtype)];
     const Operator::Variant* same = newest;
     while (entry.nest && same && same->entry != &entry) same = same->older;
-    if (!same || same->entry != &entry)
+    const bool is_less_careful = newest && newest->entry->mend && !entry.mend;
+    if ((!same || same->entry != &entry) && !is_less_careful)
       __atomic_store_n(&newest, new Operator::Variant{&entry, newest}, __ATOMIC_RELEASE);
     ++count;
   }

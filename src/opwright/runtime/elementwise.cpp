@@ -28,7 +28,7 @@ class Elementwise {
   void run() {
     promote();
     broadcast();
-    const abi::Entry& entry = call_.entry(code_dtype());
+    const abi::Entry& entry = call_.entry(walk_.code = code_dtype());
     order_axes();
     for (int32_t i = 0; i < call_.signature.results.size; ++i) allocate(i);
     if (walk_.numel == 0) return;

@@ -5,7 +5,7 @@
 
 #include <string.h>
 
-#include "overflow.h"
+#include "mending.h"
 #include "transfer.h"
 
 namespace ow::runtime {
@@ -16,6 +16,7 @@ constexpr int64_t max_block = 1024;
 constexpr int64_t buffer_bytes = 64 << 10;
 constexpr int64_t grain = 16384;  // elements that are worth a thread
 constexpr int64_t max_tasks = 64;
+constexpr int64_t checked_block = 8192;
 constexpr int64_t broadcast_block = 512;  // filling a longer buffer for each row would hold up the stores of results
 constexpr int64_t tile_rows = 16;         // floats in a cache line
 
@@ -129,7 +130,7 @@ class Blocks {
         data[i] = steps[i] ? start : repeat(*start, buffer(i));
       }
       for (int64_t left = size;; left -= block) {
-        evaluate(smaller(block, left), data);
+        evaluate<S>(entry_.loop, smaller(block, left), data);
         if (left <= block) break;
         for (int32_t i = 0; i < count; ++i) data[i] = static_cast<S*>(data[i]) + steps[i];
       }
@@ -148,11 +149,18 @@ class Blocks {
     return offset;
   }
 
-  bool may_retry() const { return entry_.has_headroom && entry_.signature->order > 0; }
-
-  void evaluate(int64_t count, void* const* data) {
-    entry_.loop(count, data, walk_.scalars, walk_.present);
-    if (may_retry() && has_overflowed()) mend_overflows<S>(walk_, entry_.loop, data, count);
+  // `count` values of U at each of `data`. A derivative goes in parts, so that those to be checked are in the cache.
+  template <class U>
+  void evaluate(abi::Loop* loop, int64_t count, void* const* data) {
+    constexpr int64_t together = sizeof(U) == 2 ? 2 : 1;
+    if (!entry_.signature->order) return loop(count / together, data, walk_.scalars, walk_.present);
+    void* part[abi::max_operands];
+    for (int64_t first = 0; first < count; first += checked_block) {
+      const int64_t length = smaller(checked_block, count - first);
+      for (int32_t i = 0; i < walk_.count; ++i) part[i] = static_cast<U*>(data[i]) + first;
+      loop(length / together, part, walk_.scalars, walk_.present);
+      if (has_left_range()) mend_non_finite<U>(walk_, entry_.mend, part, length);
+    }
   }
 
   void step(const int64_t* index, int64_t length, int64_t rows) {
@@ -179,12 +187,8 @@ class Blocks {
         for (int64_t j = count; j < padded; ++j) block[j] = block[0];
       }
     }
-    if (pairs) {
-      entry_.pairs(count / 2, data, walk_.scalars, walk_.present);
-      if (may_retry() && has_overflowed()) mend_overflows<bfloat16>(walk_, entry_.pairs, data, count);
-      return;
-    }
-    evaluate(padded, data);
+    if (pairs) return evaluate<bfloat16>(entry_.pairs, count, data);
+    evaluate<S>(entry_.loop, padded, data);
     for (int32_t i = walk_.inputs; i < walk_.count; ++i) {
       if (!region_.data[i] || data[i] != buffer(i)) continue;
       const Walk::Operand& operand = walk_.operands[i];
@@ -206,6 +210,7 @@ class Blocks {
 };
 
 void run_region(const Walk& walk, const Region& region, const abi::Entry& entry, int64_t begin, int64_t end) {
+  if (entry.signature->order) clear_range_flags();
   if (walk.compute == DType::float32) return Blocks<float>(walk, region, entry).run(begin, end);
   Blocks<double>(walk, region, entry).run(begin, end);
 }

@@ -19,6 +19,7 @@ struct Walk {
   int64_t sizes[max_dims];
   int64_t numel;  // at least 1
   DType compute;
+  DType code;  // by which its compiled function is found
   uint64_t present;
   abi::Scalar scalars[max_arguments];
   Operand operands[abi::max_operands];

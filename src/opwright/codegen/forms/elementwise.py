@@ -32,7 +32,14 @@ def generate(request: Request) -> Generated:
         head += "#include <opwright/kernel.h>\n"  # the library's kernels may count on it
     memory_bound = torch.bfloat16 not in request.dtypes and _is_cheap(form.body.text)
     cflags = elementwise_cflags(request.compiler, memory_bound) if on_cpu else ("-O1",)
-    glue = _glue(request.specs, request.place(form.body), request.dtypes, request.target, bool(helpers))
+    # The careful code is built when it is first needed. But by then a helper's file may have been edited.
+    mends = (
+        request.demand is None
+        or request.demand.careful
+        or any("include" in text for text in helpers)
+        or len(request.helpers()) > 1
+    )
+    glue = _glue(request.specs, request.place(form.body), request.dtypes, request.target, bool(helpers), mends)
     cflags += ("-g",) if request.debug else ()
     return Generated(head, glue, cflags, "c++", True, ieee_cflags(request.compiler), "guards")
 
@@ -54,11 +61,13 @@ def _has_pair_loop(spec: Spec) -> bool:
     return spec.path in ((), ("vjp",))
 
 
-def _glue(specs: Sequence[Spec], body: Text, dtypes: Sequence[torch.dtype], target: Target, helpers: bool) -> str:
+def _glue(
+    specs: Sequence[Spec], body: Text, dtypes: Sequence[torch.dtype], target: Target, helpers: bool, mends: bool
+) -> str:
     """`specs` are an operator or its derivatives. `helpers` says whether the library has C++ that a body could call."""
     spec = specs[0].origin or specs[0]
     namespace = f"opwright_{spec.name}"  # outside ow, whose names would hide the author's
-    entries = [_entry(each, dtype, target) for each in specs for dtype in dtypes]
+    entries = [_entry(each, dtype, target, mends) for each in specs for dtype in dtypes]
     function = f"namespace {namespace} {{\n\n{_function(spec, body)}\n}}  // namespace {namespace}\n"
     if not specs[0].path and _may_pass_gradient(spec, body.text, helpers):
         for dtype in dict.fromkeys(map(accumulator, dtypes)):
@@ -116,12 +125,14 @@ def _line_end(body: str) -> str:
     return "\n" if "//" in last or "#" in last else " " if last.strip() else ""
 
 
-def _entry(spec: Spec, dtype: torch.dtype, target: Target) -> str:
+def _entry(spec: Spec, dtype: torch.dtype, target: Target, mends: bool) -> str:
     function = f"::opwright_{spec.name}::Function"
     for step in spec.path:
         function = f"{step.capitalize()}<{function}>"
-    code = f"{'loop' if target == 'cpu' else 'nullptr, launch_elementwise'}<{function}, {cpp_type(accumulator(dtype))}>"
-    if dtype is torch.bfloat16 and _has_pair_loop(spec):
-        code += f", nullptr, nullptr, pair_loop<{function}>()"
+    arguments = f"<{function}, {cpp_type(accumulator(dtype))}>"
+    code = f"loop{arguments}" if target == "cpu" else f"nullptr, launch_elementwise{arguments}"
+    pairs = f"pair_loop<{function}>()" if dtype is torch.bfloat16 and _has_pair_loop(spec) else "nullptr"
+    if target == "cpu":
+        code += f", nullptr, nullptr, {pairs}, nullptr" + (f", mend_element{arguments}" if spec.path and mends else "")
     key, table = signature.entry_key(spec), signature.signature_name(spec)
     return f'{{"{key}", &{table}, Target::{target}, {dtype_constant(dtype)}, {code}}}'

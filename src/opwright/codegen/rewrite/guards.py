@@ -11,6 +11,7 @@ from collections.abc import Iterator, Sequence
 from opwright.codegen.rewrite import own_functions, shortcuts, syntax
 from opwright.codegen.rewrite.declarations import Declaration, declarations, variables
 from opwright.codegen.rewrite.device import reachable
+from opwright.codegen.rewrite.polls import polls
 from opwright.codegen.rewrite.syntax import DIRECTIVE, Edit, Tokens, apply, at, mask
 
 _CHECKED = " ::ow::guards::Checked()"
@@ -20,8 +21,6 @@ _DIVISION = re.compile(r"operator\s*[/%]|(?P<sign>[/%](?:=|(?!\s*(?:[1-9.),]|0\.
 _DIVIDING = ("div", "ldiv", "lldiv", "imaxdiv")
 # Each with the number of its leading arguments that are addresses.
 _BYTE_FUNCTIONS = {"memcpy": 2, "memmove": 2, "memcmp": 2, "memset": 1}
-_GROWING = re.compile(r"\b(exp|exp2|expm1|sinh|cosh|tgamma|pow)f?\b")
-_SHRINKING = re.compile(r"/|\b(log|log2|log10|log1p|asinh|acosh|sqrt|cbrt)f?\b")
 
 
 def guarded(texts: Sequence[str]) -> list[str]:
@@ -30,22 +29,19 @@ def guarded(texts: Sequence[str]) -> list[str]:
     files = [list(declarations(code)) for code in codes]
     every = [each for file in files for each in file]
     reached, own = reachable(every), own_functions.own_names(every, codes)
-    results, used, switches = [], "", []
+    results, switches = [], []
     for text, code, file in zip(texts, codes, files, strict=True):
         edits = set(_unions(syntax.tokens(syntax.without_directives(code)))) if "union" in code else set()
         for each in reached.intersection(file):
             source = _source(code, each)
-            used += source
             found = [*_divisions(source), *own_functions.standard_calls(source, own)]
             edits.update(Edit(each.start + start, each.start + end, new) for start, end, new in found)
-            edits.update(_expressions(code, each.tokens))
+            edits.update(_expressions(code, each.tokens), polls(code, each.tokens))
             if each.name.startswith("body_of_") and each.body and each.parameters:
                 edits.update(angles := list(shortcuts.short_angles(code, each.body, own)))
                 switches += ["OW_SHORT_ANGLES"] if angles else []
                 switches += ["OW_BLOCKS"] if shortcuts.runs_on_blocks(each.parameters, each.body, own) else []
         results.append(apply(text, edits))
-    # An exponential that grows huge and is made small again has a tangent that can overflow by itself.
-    switches += ["OW_HEADROOM"] if _GROWING.search(used) and _SHRINKING.search(used) else []
     if definitions := own_functions.definitions(own) + "".join(f"#define {switch}\n" for switch in switches):
         results[0] = f"{definitions}#line 1\n{results[0]}"
     return results

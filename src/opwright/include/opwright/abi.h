@@ -30,9 +30,8 @@ union Scalar {
 // outputs. No pointer is null, and no output overlaps anything. Bit i of `present` is clear when input i was not given.
 using Loop = void(int64_t count, void* const* data, const Scalar* scalars, uint64_t present);
 
-// A bit of `present` that asks a derivative to work with much smaller tangents, and to scale its results back. That is
-// tried where a result is not finite: in log(1 + exp(2 * x)) the tangent overflows before the value does.
-constexpr uint64_t with_headroom = uint64_t(1) << 63;
+// Computes a derivative again at one element, with more care, and replaces the outputs that are not finite.
+using Mend = void(const void* in, void* out, const Scalar* scalars, uint64_t present);
 
 // Elementwise on CUDA. Each element is computed `turns` times, and each operand moves by its `step` between turns.
 // An output whose step is zero gets the sum of its turns.

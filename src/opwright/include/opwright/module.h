@@ -105,11 +105,7 @@ struct Entry {
   Kernel* kernel = nullptr;
   Loop* pairs = nullptr;  // does what `loop` does, on `count` pairs of bfloat16
   const Nest* nest = nullptr;
-#if defined(OW_HEADROOM)
-  bool has_headroom = true;  // its derivatives heed with_headroom
-#else
-  bool has_headroom = false;
-#endif
+  Mend* mend = nullptr;  // beside the `loop` of a derivative, in its careful variant
 };
 
 // A module exports one such function.

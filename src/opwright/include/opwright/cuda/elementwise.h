@@ -20,24 +20,29 @@ constexpr int max_vector_operands = 16;  // more would not fit in registers
 template <class F>
 using WalkOf = Walk<F::inputs + F::outputs>;
 
-// F at one element, with a second try for a derivative that is not finite. The CPU's is in runtime/overflow.h.
-template <class F, class S>
-OW_INLINE void evaluate_mended(const S* in, S* out, const abi::Scalar* scalars, uint64_t present) {
-  if constexpr (offers_headroom && width<F> > 1) {
-#pragma unroll 1
-    for (int turn = 0; turn < 2; ++turn) {
-      S found[F::outputs];
-      evaluate<F, S>(in, found, scalars, turn ? present | abi::with_headroom : present);
-      bool finite = true;
+// Mends the derivatives of a thread's elements that are not finite. The elements rotate through the first place, so
+// that the careful code is compiled once, and no array has an index that would move it out of the registers.
+template <class F, class S, int count>
+__device__ __forceinline__ void mend_all(const WalkOf<F>& walk, S (&in)[count][F::inputs],
+                                         S (&out)[count][F::outputs]) {
+  S poison = 0;
 #pragma unroll
-      for (int r = 0; r < F::outputs; ++r) {
-        if (turn == 0 || (!math::isfinite(out[r]) && math::isfinite(found[r]))) out[r] = found[r];
-        finite &= math::isfinite(out[r]);
-      }
-      if (finite) return;
+  for (int i = 0; i < count * F::outputs; ++i) poison = math::mad(out[i / F::outputs][i % F::outputs], S(0), poison);
+  if (poison == 0) return;
+  const auto rotate = [](auto& rows, auto& first) {
+#pragma unroll
+    for (int k = 0; k < int(sizeof first / sizeof(S)); ++k) {
+      const S kept = first[k];
+#pragma unroll
+      for (int i = 1; i < count; ++i) rows[i - 1][k] = rows[i][k];
+      rows[count - 1][k] = kept;
     }
-  } else {
-    evaluate<F, S>(in, out, scalars, present);
+  };
+#pragma unroll 1
+  for (int i = 0; i < count; ++i) {
+    mend<F>(in[0], out[0], walk.scalars, walk.present);
+    rotate(in, in[0]);
+    rotate(out, out[0]);
   }
 }
 
@@ -47,13 +52,20 @@ __device__ __forceinline__ int turns_of(const WalkOf<F>& walk) {
   return width<F> > 1 ? walk.turns : 1;
 }
 
-// One element of one turn. `out` keeps the sums of the outputs that do not move.
-template <class F, class S>
-__device__ __forceinline__ void take_turn(const WalkOf<F>& walk, int turn, const S* in, S* out) {
-  S found[F::outputs];
-  evaluate_mended<F, S>(in, found, walk.scalars, walk.present);
+// A thread's elements in one turn. `out` keeps the sums of the outputs that do not move.
+template <class F, class S, int count>
+__device__ __forceinline__ void take_turn(const WalkOf<F>& walk, int turn, S (&in)[count][F::inputs],
+                                          S (&out)[count][F::outputs]) {
+  S found[count][F::outputs];
 #pragma unroll
-  for (int r = 0; r < F::outputs; ++r) out[r] = turn && !walk.steps[F::inputs + r] ? out[r] + found[r] : found[r];
+  for (int i = 0; i < count; ++i) evaluate<F, S>(in[i], found[i], walk.scalars, walk.present);
+  if constexpr (width<F> > 1) mend_all<F>(walk, in, found);
+#pragma unroll
+  for (int i = 0; i < count; ++i) {
+#pragma unroll
+    for (int r = 0; r < F::outputs; ++r)
+      out[i][r] = turn && !walk.steps[F::inputs + r] ? out[i][r] + found[i][r] : found[i][r];
+  }
 }
 
 // Each thread takes 16 bytes of U along the fastest axis. S is the compute type, and U is S or a half type.
@@ -96,8 +108,7 @@ __global__ void __launch_bounds__(elementwise_threads) vector_kernel(const WalkO
       }
     }
 
-#pragma unroll
-    for (int i = 0; i < count; ++i) take_turn<F>(walk, turn, in[i], out[i]);
+    take_turn<F>(walk, turn, in, out);
 
 #pragma unroll
     for (int r = 0, k = F::inputs; r < F::outputs; ++r, ++k) {
@@ -155,8 +166,7 @@ __global__ void __launch_bounds__(elementwise_threads) strided_kernel(const Walk
       });
     }
 
-#pragma unroll
-    for (int i = 0; i < count; ++i) take_turn<F>(walk, turn, in[i], out[i]);
+    take_turn<F>(walk, turn, in, out);
 
 #pragma unroll
     for (int r = 0, k = F::inputs; r < F::outputs; ++r, ++k) {

@@ -41,31 +41,27 @@ constexpr int width<F, decltype(int(F::width))> = F::width;
 template <class F>
 constexpr bool all_at_once = width<F> == 1 || width<F> * (F::inputs + 1) <= 32;
 
-// Whether derivatives heed abi::with_headroom. It costs two multiplications, so codegen/rewrite/guards.py asks for it
-// only where a body may take the logarithm or the ratio of an exponential.
-#if defined(OW_HEADROOM)
-constexpr bool offers_headroom = true;
-#else
-constexpr bool offers_headroom = false;
-#endif
+// A bit of `present` that asks a careful derivative to work with much smaller tangents, and to scale its results back.
+// In log(1 + exp(2 * x)) the tangent overflows before the value does.
+constexpr uint64_t with_headroom = uint64_t(1) << 63;
 
-template <class F, class T, class Inputs = IndicesTo<F::inputs>, class Outputs = IndicesTo<F::outputs>>
+template <class F, class T, bool careful, class Inputs = IndicesTo<F::inputs>, class Outputs = IndicesTo<F::outputs>>
 struct Derivatives;
 
-template <class F, class T, int... I, int... O>
-struct Derivatives<F, T, Indices<I...>, Indices<O...>> {
+template <class F, class T, bool careful, int... I, int... O>
+struct Derivatives<F, T, careful, Indices<I...>, Indices<O...>> {
   using V = typename T::Number;
-  using Tangent = math::Tangent<V>;
+  using Tangent = math::Tangent<V, careful>;
   using Flag = typename Tangent::Flag;
-  using AllWays = values::ValueOf<math::Dual<V, I...>, typename T::Scalar>;
-  using OneWay = values::ValueOf<math::Dual<V, 0>, typename T::Scalar>;
+  using AllWays = values::ValueOf<math::Dual<V, careful, I...>, typename T::Scalar>;
+  using OneWay = values::ValueOf<math::Dual<V, careful, 0>, typename T::Scalar>;
 
   static OW_INLINE Flag has_seed(uint64_t present, int index) { return -Flag(present >> (F::inputs + index) & 1); }
 
   // Only the outermost derivative, whose numbers are plain, is scaled.
   static OW_INLINE V scaled(const V& x, uint64_t present, double factor) {
-    if constexpr (offers_headroom && sizeof(V) == sizeof(typename T::Scalar)) {
-      return x * math::blend(-Flag(present / abi::with_headroom), V(factor), V(1));
+    if constexpr (careful && sizeof(V) == sizeof(typename T::Scalar)) {
+      return x * math::blend(-Flag(present / with_headroom), V(factor), V(1));
     } else {
       return x;
     }
@@ -76,13 +72,6 @@ struct Derivatives<F, T, Indices<I...>, Indices<O...>> {
   static OW_INLINE T finish(const Tangent& tangent, uint64_t present) {
     using math::blend;
     return T::of(blend(tangent.live, scaled(tangent.value, present, 0x1p32), V(0)));
-  }
-
-  static OW_INLINE Flag is_nan(const V& x) { return ~math::equal(math::plain(x), math::plain(x)); }
-
-  static OW_INLINE Tangent nan_if(Flag condition, const Tangent& tangent) {
-    using math::blend;
-    return {blend(condition, V(math::not_a_number), tangent.value), tangent.live};
   }
 
   // Always set, but where the body may loop, in a way that the compiler cannot see: g++ does not vectorise a
@@ -139,16 +128,14 @@ struct Derivatives<F, T, Indices<I...>, Indices<O...>> {
                     Tangent::where(has_seed(present, I), shrunk(in[F::inputs + I].number, present))})...};
     OneWay results[F::outputs];
     F::apply(arguments, results, scalars, present);
-    // The rules take a NaN tangent of an extreme number for the result of an overflow. One that came in is put back.
-    const Flag given_nan = ((has_seed(present, I) & is_nan(in[F::inputs + I].number)) | ...);
-    ((out[O] = finish(nan_if(given_nan & results[O].number.extreme, results[O].number.tangents[0]), present)), ...);
+    ((out[O] = finish(results[O].number.tangents[0], present)), ...);
   }
 };
 
 }  // namespace detail
 
 // Takes F's inputs and a cotangent for each of its outputs. Gives a gradient for each of its inputs.
-template <class F>
+template <class F, bool careful = false>
 struct Vjp {
   static constexpr int inputs = F::inputs + F::outputs, outputs = F::inputs;
   static constexpr int width = detail::width<F> * (detail::all_at_once<F> ? F::inputs + 1 : 2);
@@ -156,12 +143,12 @@ struct Vjp {
 
   template <class T, class Scalars>
   static OW_INLINE void apply(const T* in, T* out, Scalars scalars, uint64_t present) {
-    detail::Derivatives<F, T>::vjp(in, out, scalars, present);
+    detail::Derivatives<F, T, careful>::vjp(in, out, scalars, present);
   }
 };
 
 // Takes F's inputs and a tangent for each of them. Gives a tangent for each of its outputs.
-template <class F>
+template <class F, bool careful = false>
 struct Jvp {
   static constexpr int inputs = 2 * F::inputs, outputs = F::outputs;
   static constexpr int width = detail::width<F> * 2;
@@ -169,8 +156,16 @@ struct Jvp {
 
   template <class T, class Scalars>
   static OW_INLINE void apply(const T* in, T* out, Scalars scalars, uint64_t present) {
-    detail::Derivatives<F, T>::jvp(in, out, scalars, present);
+    detail::Derivatives<F, T, careful>::jvp(in, out, scalars, present);
   }
 };
+
+// The same derivative, on careful dual numbers.
+template <class F>
+struct Careful : F {};
+template <class F>
+struct Careful<Vjp<F>> : Vjp<Careful<F>, true> {};
+template <class F>
+struct Careful<Jvp<F>> : Jvp<Careful<F>, true> {};
 
 }  // namespace ow

@@ -32,6 +32,13 @@ OW_INLINE void evaluate_each(const S* in, S* out, Scalars scalars, uint64_t pres
   ((out[O] = results[O].number), ...);
 }
 
+// Returns whether all are finite afterwards. Unless `always`, only a finite number replaces another.
+template <class S, int... O>
+OW_INLINE bool replace_non_finite(S* out, const S* found, bool always, Indices<O...>) {
+  ((out[O] = !math::isfinite(out[O]) && (always || math::isfinite(found[O])) ? found[O] : out[O]), ...);
+  return (math::isfinite(out[O]) && ...);
+}
+
 }  // namespace detail
 
 template <class T>
@@ -48,6 +55,16 @@ OW_INLINE void store(T* out, const Results<T, count>& results) {
 template <class F, class S, class Scalars>
 OW_INLINE void evaluate(const S* in, S* out, Scalars scalars, uint64_t present) {
   detail::evaluate_each<F>(in, out, scalars, present, detail::IndicesTo<F::inputs>(), detail::IndicesTo<F::outputs>());
+}
+
+// Replaces each of `out` that is not finite by what careful dual numbers give, if need be with smaller tangents.
+template <class F, class S>
+OW_INLINE void mend(const S* in, S* out, const abi::Scalar* scalars, uint64_t present) {
+  for (uint64_t headroom = 0;; headroom = detail::with_headroom) {
+    S found[F::outputs];
+    evaluate<Careful<F>>(in, found, scalars, present | headroom);
+    if (detail::replace_non_finite(out, found, !headroom, detail::IndicesTo<F::outputs>()) || headroom) return;
+  }
 }
 
 }  // namespace ow

@@ -1,10 +1,18 @@
 // Checks that C++ does not make, and that codegen/rewrite/guards.py puts into a body and the helpers that it calls.
 #pragma once
 
+#include <opwright/abi.h>
 #include <opwright/elementwise/value.h>
 #include <opwright/fail.h>
 
 namespace ow::guards {
+
+// Counts the iterations of a loop that may never end, and now and then lets Ctrl-C stop it.
+OW_INLINE constexpr void poll(uint32_t& turns) {
+#if !defined(__CUDA_ARCH__)
+  if (++turns % (1 << 20) == 0) abi::host->poll();
+#endif
+}
 
 // An integer on the right of / or %. The checks apply if the left is one too.
 template <class B>

@@ -239,6 +239,12 @@ void loop(int64_t count, void* const* data, const abi::Scalar* scalars, uint64_t
   detail::evaluate_arrays<F, S>(count, data, scalars, present, detail::IndicesTo<F::inputs + F::outputs>());
 }
 
+// An abi::Mend.
+template <class F, class S>
+void mend_element(const void* in, void* out, const abi::Scalar* scalars, uint64_t present) {
+  mend<F>(static_cast<const S*>(in), static_cast<S*>(out), scalars, present);
+}
+
 // The loop over pairs of bfloat16, or null. A body may loop over an int parameter, and g++ vectorises across one such
 // loop but not across two.
 template <class F>

@@ -5,10 +5,11 @@
 
 namespace ow::math {
 
-#define OW_RULE                \
-  template <class V, int... I> \
-  OW_INLINE Dual<V, I...>
-#define OW_DUAL const Dual<V, I...>&
+#define OW_NUMBER Dual<V, careful, I...>
+#define OW_RULE                              \
+  template <class V, bool careful, int... I> \
+  OW_INLINE OW_NUMBER
+#define OW_DUAL const OW_NUMBER&
 
 // The slope is an expression in the argument x and the result y.
 #define OW_SMOOTH(name, slope)         \
@@ -16,33 +17,29 @@ namespace ow::math {
     const V &x = a.value, y = name(x); \
     return a.chain(y, slope);          \
   }
-// One whose slope goes to zero as its argument grows.
-#define OW_LEVELLING(name, expression)                     \
-  OW_RULE name(OW_DUAL a) {                                \
-    const V &x = a.value, y = name(x), slope = expression; \
-    return a.chain(y, slope).levelled(slope);              \
+// One that can underflow to zero.
+#define OW_VANISHING(name, slope)         \
+  OW_RULE name(OW_DUAL a) {               \
+    const V &x = a.value, y = name(x);    \
+    OW_NUMBER result = a.chain(y, slope); \
+    result.note_underflow(x);             \
+    return result;                        \
   }
-// One that grows like exp. A slope that has overflowed is finite in truth, so it leaves a zero tangent at zero. That
-// matters where the tangent is a cotangent. A body runs forward, where `extreme` serves, and skips the test.
-#define OW_EXPONENTIAL(name, expression)                   \
-  template <class S>                                       \
-  OW_INLINE S name(S x, Forward) {                         \
-    return name(x);                                        \
-  }                                                        \
-  OW_RULE name(Dual<V, I...> a, Forward) {                 \
-    const V &x = a.value, y = name(x, Forward());          \
-    return exponential(a, y, expression);                  \
-  }                                                        \
-  OW_RULE name(OW_DUAL a) {                                \
-    const V &x = a.value, y = name(x), slope = expression; \
-    return keep_zeros(a, exponential(a, y, slope), slope); \
+// The slope of a root is finite in truth where its argument is zero by underflow, but unknown. It is taken for zero.
+#define OW_ROOT(name, slope)                            \
+  OW_RULE name(OW_DUAL a) {                             \
+    const V &x = a.value, y = name(x);                  \
+    if constexpr (careful) {                            \
+      if (a.underflowed & is_zero(x)) return a.flat(y); \
+    }                                                   \
+    return a.chain(y, slope);                           \
   }
 // The same as OW_SMOOTH, with a further argument, if any, that says how to reduce the angle.
-#define OW_CIRCULAR(name, slope)                        \
-  template <class V, int... I, class... Way>            \
-  OW_INLINE Dual<V, I...> name(OW_DUAL a, Way... way) { \
-    const V& x = a.value;                               \
-    return a.chain(name(x, way...), slope);             \
+#define OW_CIRCULAR(name, slope)                           \
+  template <class V, bool careful, int... I, class... Way> \
+  OW_INLINE OW_NUMBER name(OW_DUAL a, Way... way) {        \
+    const V& x = a.value;                                  \
+    return a.chain(name(x, way...), slope);                \
   }
 #define OW_FLAT(name) \
   OW_RULE name(OW_DUAL a) { return a.flat(name(a.value)); }
@@ -72,88 +69,77 @@ OW_INLINE S sign(S x) {
   return blend(less(S(0), abs(x)), copysign(S(1), x), S(0));
 }
 
-// Past this, a product of two exponentials, or one times a large factor, may overflow.
-template <class S>
-constexpr int extreme_exponent = is_float<S> ? 30 : 300;
-
-struct Forward {};
-
-OW_RULE exponential(OW_DUAL a, const V& result, const V& slope) {
-  return a.chain(result, slope)
-      .levelled(slope)
-      .extreme_if(a.extreme | less(Plain<V>(extreme_exponent<Plain<V>>), abs(plain(a))));
-}
-
-OW_RULE keep_zeros(OW_DUAL a, OW_DUAL result, const V& slope) {
-  using S = Plain<V>;
-  const Mask<S> overflowed = equal(abs(plain(slope)), S(infinity));
-  return Dual<V, I...>{result.value, result.from_tensor,
-                       result.tangents[I].zero_if(overflowed & equal(plain(a.tangents[I].value), S(0)))...}
-      .extreme_if(result.extreme);
-}
-
 // clang-format off
-OW_EXPONENTIAL(exp, y)
-OW_EXPONENTIAL(exp2, y * V(ln2))
-OW_EXPONENTIAL(expm1, exp(x))
+OW_VANISHING(exp, y)
+OW_VANISHING(exp2, y * V(ln2))
+OW_SMOOTH(expm1, exp(x))
 OW_SMOOTH(log, V(1) / x)
 OW_SMOOTH(log2, V(log2_e) / x)
 OW_SMOOTH(log10, V(log10_e) / x)
 OW_SMOOTH(log1p, V(1) / (V(1) + x))
-OW_SMOOTH(sqrt, V(0.5) / y)
-OW_LEVELLING(rsqrt, V(-0.5) * y * y * y)
-OW_SMOOTH(cbrt, V(1.0 / 3) / (y * y))
+OW_ROOT(sqrt, V(0.5) / y)
+OW_SMOOTH(rsqrt, V(-0.5) * y * y * y)
+OW_ROOT(cbrt, V(1.0 / 3) / (y * y))
 OW_CIRCULAR(sin, cos(x, way...))
 OW_CIRCULAR(cos, -sin(x, way...))
 OW_SMOOTH(tan, V(1) + y * y)
 OW_SMOOTH(asin, rsqrt((V(1) - x) * (V(1) + x)))
 OW_SMOOTH(acos, -rsqrt((V(1) - x) * (V(1) + x)))
-OW_LEVELLING(atan, V(1) / (V(1) + x * x))
-OW_EXPONENTIAL(sinh, cosh(x))
-OW_EXPONENTIAL(cosh, sinh(x))
-OW_LEVELLING(tanh, V(1) - y * y)
+OW_SMOOTH(atan, V(1) / (V(1) + x * x))
+OW_SMOOTH(sinh, cosh(x))
+OW_SMOOTH(cosh, sinh(x))
+OW_SMOOTH(tanh, V(1) - y * y)
 OW_SMOOTH(asinh, rsqrt(x * x + V(1)))
 OW_SMOOTH(acosh, rsqrt((x - V(1)) * (x + V(1)) + V(0)))
 OW_SMOOTH(atanh, V(1) / ((V(1) - x) * (V(1) + x)))
-OW_LEVELLING(sigmoid, y * (V(1) - y))
-OW_LEVELLING(erf, V(1.12837916709551257390) * exp(-(x * x)))
-OW_LEVELLING(erfc, V(-1.12837916709551257390) * exp(-(x * x)))
+OW_VANISHING(sigmoid, y * (V(1) - y))
+OW_SMOOTH(erf, V(1.12837916709551257390) * exp(-(x * x)))
+OW_VANISHING(erfc, V(-1.12837916709551257390) * exp(-(x * x)))
 OW_SMOOTH(lgamma, digamma(x))
-OW_EXPONENTIAL(tgamma, y * digamma(x))
+OW_SMOOTH(tgamma, y * digamma(x))
 OW_SMOOTH(abs, V(sign(plain(x))))
 OW_FLAT(floor) OW_FLAT(ceil) OW_FLAT(trunc) OW_FLAT(round) OW_FLAT(rint) OW_FLAT(detach)
 
-OW_RULE ldexp(OW_DUAL x, int n) { return x.chain(ldexp(x.value, n), ldexp(V(1), n)); }
+OW_RULE ldexp(OW_DUAL x, int n) { return x.chain(ldexp(x.value, n), ldexp(V(1), n)).note_underflow(x); }
 // clang-format on
 
 OW_RULE pow(OW_DUAL a, OW_DUAL b) {
   using S = Plain<V>;
-  const V &x = a.value, &y = b.value, result = pow(x, y), slope = y * pow(x, y - V(1));
-  const S zero = 0, size = abs(plain(result)), limit = is_float<S> ? 1e13 : 1e130;  // exp(extreme_exponent)
-  const Mask<S> at_zero = equal(plain(x), zero);
-  const Dual<V, I...> power = a.chain(result, slope, ~equal(plain(y), zero))
-                                  .plus(b.chain(result, result * log(x), ~(at_zero & at_or_above(plain(y), zero))))
-                                  .levelled(blend(less(size, S(1)) & ~at_zero, slope, V(1)));
-  // An infinite base comes from a pole, unless it is marked already.
-  return power.extreme_if(power.extreme | (less(limit, size) & ~at_zero & less(abs(plain(x)), S(infinity))));
+  const V &x = a.value, &y = b.value, result = pow(x, y);
+  if constexpr (careful) {
+    if (a.underflowed & is_zero(x) & less(plain(y), S(1))) return a.flat(result).plus(b.flat(result));
+  }
+  OW_NUMBER power =
+      a.chain(result, product<careful>(y, pow(x, y - V(1))), ~is_zero(y))
+          .plus(b.chain(result, product<careful>(result, log(x)), ~(is_zero(x) & at_or_above(plain(y), S(0)))));
+  power.note_underflow(x);
+  return power;
+}
+
+template <bool careful, class V>
+OW_INLINE V hypot_slope(const V& side, const V& length) {
+  if constexpr (careful) {
+    if (is_infinite(side)) return V(sign(plain(side)));
+  }
+  return blend(is_zero(length), V(0), side / length);
 }
 
 OW_RULE hypot(OW_DUAL a, OW_DUAL b) {
   const V length = hypot(a.value, b.value);
-  return a.chain(length, a.value / length).plus(b.chain(length, b.value / length));
+  return a.chain(length, hypot_slope<careful>(a.value, length))
+      .plus(b.chain(length, hypot_slope<careful>(b.value, length)));
 }
 
 OW_RULE atan2(OW_DUAL a, OW_DUAL b) {
   const V &y = a.value, &x = b.value, angle = atan2(y, x), square = x * x + y * y;
-  const V scale = blend(equal(plain(square), Plain<V>(0)), V(0), V(1) / square);
-  return a.chain(angle, x * scale)
-      .plus(b.chain(angle, -y * scale))
-      .levelled(blend(equal(plain(square), Plain<V>(0)), V(1), scale));
+  const V scale = blend(is_zero(square), V(0), V(1) / square);
+  return a.chain(angle, product<careful>(x, scale)).plus(b.chain(angle, product<careful>(-y, scale)));
 }
 
 OW_RULE fma(OW_DUAL a, OW_DUAL b, OW_DUAL c) {
-  const V result = fma(a.value, b.value, c.value);
-  return a.chain(result, b.value).plus(b.chain(result, a.value)).plus(c);
+  OW_NUMBER result = a.times(b, fma(a.value, b.value, c.value)).plus(c);
+  if constexpr (careful) result.underflowed |= (a * b).underflowed;
+  return result;
 }
 
 // Both are x - n y, for a whole n that is recovered from the result.
@@ -200,8 +186,9 @@ OW_RULE clamp(OW_DUAL a, OW_DUAL lower, OW_DUAL upper) {
 #undef OW_RULE
 #undef OW_DUAL
 #undef OW_SMOOTH
-#undef OW_LEVELLING
-#undef OW_EXPONENTIAL
+#undef OW_VANISHING
+#undef OW_ROOT
+#undef OW_NUMBER
 #undef OW_CIRCULAR
 #undef OW_FLAT
 #undef OW_REMAINDER

@@ -52,9 +52,6 @@ OW_INLINE T wrap(const V& number) {
 #define OW_DEFINE(arity, name, function) \
   template <int = 0, class... A, class T = Common<arity, A...>> \
   OW_INLINE T name(A... a) { return wrap<T>(math::function(unwrap<T>(a)...)); }
-#define OW_DEFINE_EXPONENTIAL(arity, name, function) \
-  template <int = 0, class... A, class T = Common<1, A...>> \
-  OW_INLINE T name(A... a) { return wrap<T>(math::name(unwrap<T>(a)..., math::Forward())); }
 // These keep integers whole.
 #define OW_DEFINE_EXACT(arity, name) \
   template <int = 0, class... A, class T = Common<arity, A...>> \
@@ -69,8 +66,8 @@ OW_INLINE T wrap(const V& number) {
   template <int = 0, class A, class... N, class T = Common<1, A>, class = constants::ForNumbers<Common<1, N...>, N...>> \
   OW_INLINE T name(A x, N... n) { return wrap<T>(math::ldexp(unwrap<T>(x), constants::exponent(n)...)); }
 
-#define OW_EXPONENTIALS(X) X(1, exp, ) X(1, exp2, ) X(1, expm1, ) X(1, sinh, ) X(1, cosh, ) X(1, tgamma, )
 #define OW_FUNCTIONS(X) \
+  X(1, exp, exp) X(1, exp2, exp2) X(1, expm1, expm1) X(1, sinh, sinh) X(1, cosh, cosh) X(1, tgamma, tgamma) \
   X(1, log, log) X(1, log2, log2) X(1, log10, log10) X(1, log1p, log1p) \
   X(1, sin, sin) X(1, cos, cos) X(1, tan, tan) X(1, asin, asin) X(1, acos, acos) X(1, atan, atan) \
   X(1, tanh, tanh) X(1, asinh, asinh) X(1, acosh, acosh) X(1, atanh, atanh) \
@@ -79,7 +76,7 @@ OW_INLINE T wrap(const V& number) {
   X(1, nearbyint, rint) X(2, pow, pow) X(2, hypot, hypot) X(2, atan2, atan2) X(2, fmod, fmod) \
   X(2, remainder, remainder) X(2, copysign, copysign) X(2, fmin, fmin) X(2, fmax, fmax) X(2, fdim, fdim) X(3, fma, fma)
 
-OW_EXPONENTIALS(OW_DEFINE_EXPONENTIAL) OW_FUNCTIONS(OW_DEFINE)
+OW_FUNCTIONS(OW_DEFINE)
 OW_DEFINE(1, rsqrt, rsqrt) OW_DEFINE(1, sigmoid, sigmoid)
 OW_DEFINE_EXACT(1, abs) OW_DEFINE_EXACT(2, min) OW_DEFINE_EXACT(2, max) OW_DEFINE_EXACT(3, clamp)
 OW_DEFINE_TEST(isnan) OW_DEFINE_TEST(isinf) OW_DEFINE_TEST(isfinite) OW_DEFINE_TEST(signbit)
@@ -90,7 +87,7 @@ namespace suffixed {
 #define OW_SUFFIXED(arity, name, function) \
   template <class... A, class T = CommonValue<arity, A...>> \
   OW_INLINE T OW_NAME(arity, name##f)(A... a) { return spellings::name(a...); }
-OW_EXPONENTIALS(OW_SUFFIXED) OW_FUNCTIONS(OW_SUFFIXED)
+OW_FUNCTIONS(OW_SUFFIXED)
 OW_SUFFIXED(1, rsqrt, ) OW_SUFFIXED(2, ldexp, ) OW_SUFFIXED(2, scalbn, )
 }  // namespace suffixed
 
@@ -104,7 +101,7 @@ namespace std {
 #define OW_STANDARD(arity, name) OW_IF_OWN(arity, name, , using ow::spellings::name;)
 #define OW_BOTH(arity, name, function) \
   OW_STANDARD(arity, name) OW_IF_OWN(arity, name##f, , using ow::spellings::suffixed::name##f;)
-OW_EXPONENTIALS(OW_BOTH) OW_FUNCTIONS(OW_BOTH)
+OW_FUNCTIONS(OW_BOTH)
 OW_BOTH(2, ldexp, ) OW_BOTH(2, scalbn, )
 OW_STANDARD(1, abs) OW_STANDARD(2, min) OW_STANDARD(2, max) OW_STANDARD(3, clamp)
 OW_STANDARD(1, isnan) OW_STANDARD(1, isinf) OW_STANDARD(1, isfinite) OW_STANDARD(1, signbit)
@@ -134,8 +131,6 @@ OW_ORDERING(values::Value<Kind>)
 #undef OW_DEFINE_EXACT
 #undef OW_DEFINE_TEST
 #undef OW_DEFINE_SCALING
-#undef OW_DEFINE_EXPONENTIAL
-#undef OW_EXPONENTIALS
 #undef OW_FUNCTIONS
 #undef OW_SUFFIXED
 #undef OW_STANDARD

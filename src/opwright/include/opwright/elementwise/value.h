@@ -91,11 +91,6 @@ struct Value {
 #define OW_ALIAS(name, function) \
   friend OW_INLINE Value name(Argument x) { OW_UNLESS_OWN(1, name); return {Kind(), math::function(x.number)}; }
 #define OW_UNARY(name) OW_ALIAS(name, name)
-#define OW_EXPONENTIAL(name) \
-  friend OW_INLINE Value name(Argument x) { \
-    OW_UNLESS_OWN(1, name); \
-    return {Kind(), math::name(x.number, math::Forward())}; \
-  }
 #define OW_BINARY(name) \
   friend OW_INLINE Value name(Argument a, Argument b) { \
     OW_UNLESS_OWN(2, name); \
@@ -115,8 +110,8 @@ struct Value {
   }
   OW_ARITHMETIC(+) OW_ARITHMETIC(-) OW_ARITHMETIC(*) OW_ARITHMETIC(/)
   OW_COMPARISON(<) OW_COMPARISON(<=) OW_COMPARISON(>) OW_COMPARISON(>=) OW_COMPARISON(==) OW_COMPARISON(!=)
-  OW_EXPONENTIAL(exp) OW_EXPONENTIAL(exp2) OW_EXPONENTIAL(expm1) OW_EXPONENTIAL(sinh) OW_EXPONENTIAL(cosh)
-  OW_EXPONENTIAL(tgamma) OW_UNARY(log) OW_UNARY(log2) OW_UNARY(log10) OW_UNARY(log1p)
+  OW_UNARY(exp) OW_UNARY(exp2) OW_UNARY(expm1) OW_UNARY(sinh) OW_UNARY(cosh)
+  OW_UNARY(tgamma) OW_UNARY(log) OW_UNARY(log2) OW_UNARY(log10) OW_UNARY(log1p)
   OW_UNARY(sin) OW_UNARY(cos) OW_UNARY(tan) OW_UNARY(asin) OW_UNARY(acos) OW_UNARY(atan)
   OW_UNARY(tanh) OW_UNARY(asinh) OW_UNARY(acosh) OW_UNARY(atanh)
   OW_UNARY(sqrt) OW_UNARY(rsqrt) OW_UNARY(cbrt) OW_UNARY(sigmoid) OW_UNARY(erf) OW_UNARY(erfc)
@@ -130,7 +125,6 @@ struct Value {
 #undef OW_COMPARISON
 #undef OW_ALIAS
 #undef OW_UNARY
-#undef OW_EXPONENTIAL
 #undef OW_BINARY
 #undef OW_TERNARY
 #undef OW_SCALING
