@@ -12,6 +12,7 @@ from opwright.codegen.loop import reading
 from opwright.compiler import interpreter, pipeline, sizes, text
 from opwright.compiler.ir import Role
 from opwright.compiler.schedule import choose
+from opwright.compiler.schedule.cuda import choose as cuda
 from opwright.compiler.verify import verify
 from opwright.declare import demand
 
@@ -50,18 +51,19 @@ class Watcher:
         self.tensors |= {key: values for key, values in results.items() if "saved" in key}
 
 
-def check(op, args, monkeypatch, seed, paths=((), ("vjp",), ("jvp",))):
+def check(op, args, monkeypatch, seed, paths=((), ("vjp",), ("jvp",)), on_cpu=None):
     spec, chance = op._spec, random.Random(seed)
     watcher = Watcher(spec, args)
     monkeypatch.setattr(pipeline, "observer", watcher)
     monkeypatch.setattr(choose.Chooser, "pick", random_bodies.any_option(seed))
+    monkeypatch.setattr(cuda.Chooser, "pick", random_bodies.any_cuda_option(seed))
     monkeypatch.setattr(sizes, "_LARGE_CALL", chance.choice([0, 2**60]))
     known = sizes.Sizes(watcher.numbers)
     special = pipeline.specialise(
         reading.read(spec, spec.form.body, op._built.sources.gathered), spec.form.saved, known
     )
     for path in paths:
-        target = choose.Target(on_cpu=chance.random() < 0.7, lanes=4)
+        target = choose.Target(on_cpu=chance.random() < 0.6 if on_cpu is None else on_cpu, lanes=4)
         narrow = frozenset(each.name for each in (*spec.parameters, *spec.results) if chance.random() < 0.3)
         watcher("start", special)
         pipeline.build(special, pipeline.Options(target, path, chance.random() < 0.5, narrow), known.branched())

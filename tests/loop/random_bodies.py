@@ -329,6 +329,16 @@ def any_option(seed):
     return pick
 
 
+def any_cuda_option(seed):
+    """The same for the CUDA chooser. It leans to the options with the most steps."""
+
+    def pick(chooser, options):
+        chance = random.Random(f"{seed} {[option.steps for option in options]}")
+        return chance.choices(options, [1 + 2 * len(option.steps) for option in options])[0]
+
+    return pick
+
+
 def check(body, op, second_order=True, device="cpu"):
     """Values, gradients, tangents and second derivatives, in float64."""
     inputs, others = body.inputs()

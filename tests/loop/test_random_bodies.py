@@ -9,6 +9,7 @@ from loop import random_bodies
 
 import opwright as ow
 from opwright.compiler.schedule.choose import Chooser
+from opwright.compiler.schedule.cuda import choose as cuda
 from opwright.program.serial import serial_twin
 
 
@@ -70,8 +71,8 @@ def test_serial_cpp_has_the_integers_and_the_zeros_of_a_body(make_library, compi
 
 @pytest.mark.parametrize("seed", seeds(range(30, 32), range(32, 40)))
 def test_emulated_cuda(make_library, monkeypatch, seed):
-    if seed % 2:
-        monkeypatch.setattr(Chooser, "pick", random_bodies.any_option(seed))
+    if seed % 4:
+        monkeypatch.setattr(cuda.Chooser, "pick", random_bodies.any_cuda_option(seed))
     body = random_bodies.Body(seed)
     op = body.declare(make_library(code=random_bodies.CODE))
     for order in ("forward", "reverse", 7):

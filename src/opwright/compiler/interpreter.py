@@ -20,7 +20,7 @@ from opwright.compiler.operations import OPERATIONS
 Arguments = Mapping[tuple[Any, ...], Any]  # by the keys of ir.argument
 Thread = Generator[tuple[str, Any], Any, None]  # yields an operation and its own term, and is sent the result
 
-_CHUNKS, _TEAM = 2, 3  # along each axis of a launch; threads
+_CHUNKS = 2  # along each axis of a launch
 _DOUBLE = sys.float_info
 _LIMITS = {
     False: {"max": _DOUBLE.max, "min": _DOUBLE.min, "epsilon": _DOUBLE.epsilon, "denorm_min": 5e-324},
@@ -142,7 +142,7 @@ class _Machine:
                 return args
             case "task_first" | "task_size" | "task_step":
                 return self.task[value.op][value.attribute]
-            case "team_rank" | "team_size":
+            case "team_rank" | "team_turns":
                 return self.task[value.op]
         found = [self.in_lane(value, [_lane(arg, lane) for arg in args], lane) for lane in range(value.lanes or 1)]
         return found if value.lanes else found[0]
@@ -181,11 +181,14 @@ class _Machine:
                     self.values[statement] = yield statement.attribute, self[statement.args[0]]
                 case Value():
                     self.values[statement] = self.compute(statement)
+                case ir.Store(buffer, _, value) if buffer in self.task.get("across_lanes", ()) and self[value] == 0:
+                    pass  # the element need not exist
                 case ir.Store(buffer, index, value, combine):
                     for *element, number in self.lanes((*index, value), statement.mask):
                         self.write(buffer, element, number, combine)
-                case ir.Allocate(buffer):  # the threads of a team all take the first one's
-                    self.memory[buffer] = yield "", _Memory(buffer, self.each(buffer.shape), buffer.role is Role.ARRAY)
+                case ir.Allocate(buffer):
+                    own = _Memory(buffer, self.each(buffer.shape), buffer.role is Role.ARRAY)
+                    self.memory[buffer] = (yield "", own) if buffer.memory in ("team", "pool") else own
                 case ir.Grow(buffer, size):
                     self.memory[buffer].shape[0] = max(self.memory[buffer].shape[0], self[size])
                 case ir.Check(condition, message) if not self[condition]:
@@ -230,13 +233,14 @@ class _Machine:
         body = loop.body.statements
         is_strided = any(isinstance(each, Value) and each.op == "task_step" for each in ir.walk(*body))
         cuts = [_cut(count, is_strided) for count in self[loop.count]]
-        size = _TEAM if loop.launch.team else 1
+        size = loop.launch.team
         for number, ranges in reversed(list(enumerate(itertools.product(*cuts)))):
             threads = []
             for rank in range(size):
                 thread = _Machine(self.arguments, self.single, {**self.values, loop.index: number}, dict(self.memory))
                 thread.task = {"task_first": [each.start for each in ranges], "task_size": list(map(len, ranges))}
-                thread.task |= {"task_step": [each.step for each in ranges], "team_rank": rank, "team_size": size}
+                thread.task |= {"task_step": [each.step for each in ranges], "team_rank": rank, "team_turns": size}
+                thread.task["across_lanes"] = [share.buffer for share in loop.launch.shares if share.across_lanes]
                 threads.append(thread.block(loop.body))
             _run_team(threads)
 
@@ -244,6 +248,8 @@ class _Machine:
         if action.op == "claim":
             for item, *index in self.lanes(action.args, action.mask):
                 self.claim(self.memory[action.buffers[0]], index, item, *action.attribute)
+        elif action.op.endswith("_run"):
+            self.move_run(action)
         elif action.op.startswith("transpose"):
             self.transpose(action)
         elif action.op in ("multiply", "outer_add"):
@@ -255,6 +261,12 @@ class _Machine:
         if owner not in (0, item, -item) and (owner > 0 or not only_adds):
             raise CheckError(message)
         owners[index] = item if owner == item or not only_adds else -item if owner in (0, -item) else several
+
+    def move_run(self, action: Action) -> None:
+        (target, source), (slot, count, *outer, last) = action.buffers, self.each(action.args)
+        for k in range(min(count, action.attribute)):
+            to, origin = ((slot + k,), (*outer, last + k))[:: 1 if action.op == "read_run" else -1]
+            self.write(target, to, self.memory[source][origin])
 
     def transpose(self, action: Action) -> None:
         array, tensor = action.buffers if action.op == "transpose_in" else reversed(action.buffers)

@@ -88,7 +88,8 @@ class Buffer:
     sharing: Sharing = Sharing.COMBINED
     is_covered: bool = False  # every element is assigned before any is read, so it need not start as zeros
     copy_of: Buffer | None = None  # a scratch buffer starts as this input, or else as zeros
-    memory: str = ""  # where a local array lies; see lower/memory.py
+    memory: str = ""  # where a local array lies; see lower/memory.py and schedule/cuda/placement.py
+    is_atomic: bool = False  # on CUDA, threads of one team may combine values into one element at once
 
     @property
     def holds_doubles(self) -> bool:
@@ -205,6 +206,7 @@ class Share(NamedTuple):
     buffer: Buffer
     axes: tuple[int, ...]  # of the launch: tasks that differ along these may reach one element
     combine: str
+    across_lanes: bool = False  # on CUDA, tasks that run side by side add up their terms, and one of them stores that
 
 
 class Launch(NamedTuple):
@@ -212,9 +214,10 @@ class Launch(NamedTuple):
 
     fastest: int  # the axis along which SIMD lanes, or neighbouring GPU threads, run; or -1
     unit: int = 1  # that axis is cut at multiples of this
-    team: bool = False  # on CUDA, several threads run each task together
+    team: int = 1  # on CUDA, the threads that run each task together
     shares: tuple[Share, ...] = ()
     work: Value | None = None  # an estimate of the operations of one item
+    lanes: int = 1  # on CUDA, the neighbouring tasks that take every step together
 
 
 @dataclass(eq=False, repr=False)
@@ -232,6 +235,7 @@ class For:
     place: str = ""
     label: str = ""  # by which a schedule names it
     launch: Launch | None = None
+    is_unrolled: bool = False  # the C++ compiler is asked to write it out
 
     @property
     def is_counted(self) -> bool:
@@ -248,6 +252,7 @@ class Procedure:
     items: list[Value]
     body: Block
     tensors: list[Buffer]  # inputs, outputs and scratch, in the order of the signature
+    has_short_offsets: bool = False  # within each tensor, they fit 32 bits
 
     def with_role(self, role: Role) -> list[Buffer]:
         return [tensor for tensor in self.tensors if tensor.role is role]

@@ -214,7 +214,7 @@ OPERATIONS: dict[str, Operation] = {
     "task_step": Operation("II>I", "task.step[{attribute}]", None),
     # The threads of a team, on CUDA. All of them must reach a reduction, and all get the same result.
     "team_rank": Operation("I>I", "task.rank", None),
-    "team_size": Operation("I>I", "task.team", None),
+    "team_turns": Operation("I>I", "plan.turns", None),  # the team's size if results must not depend on timing, or 1
     "team_reduce": Operation("A>A", "task.reduce({}, {combiner})", None, cost=8, is_pinned=True),
 }
 # fmt: on
@@ -228,6 +228,8 @@ def simd(value: ir.Value) -> str:
 # What each `ir.Action` does. In those on matrices, each array has one more axis once it is vectorised.
 ACTIONS = {
     "barrier": "waits for the other threads of the team",
+    "read_run": "array[slot + k] = tensor(*index, last + k) for k below count and the attribute",
+    "write_run": "the reverse. The args of both are slot, count and the index",
     "poll": "now and then, raises if the user has pressed Ctrl-C",
     "claim": "records in its buffer, at args[1:], that item args[0] uses an element; raises if that clashes",
     "settle": "adds to its buffer what spilling stores have moved aside",

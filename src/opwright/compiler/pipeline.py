@@ -22,8 +22,11 @@ from opwright.compiler.lower import (  # fmt: skip
     promotion,
     retries,
 )
-from opwright.compiler.schedule import choose, contractions, prefetch, rows, steps, tasks, teams, vectorise
+from opwright.compiler.schedule import choose, contractions, prefetch, rows, steps, tasks, vectorise
 from opwright.compiler.schedule.choose import Target
+from opwright.compiler.schedule.cuda import checkpoints, placement, teams, wavefronts
+from opwright.compiler.schedule.cuda import choose as choose_for_cuda
+from opwright.compiler.schedule.cuda import steps as cuda_steps
 from opwright.compiler.schedule.steps import Schedule
 from opwright.compiler.simplify import rotations, running_sums, scalars, unrolling, updates
 from opwright.compiler.sizes import Sizes
@@ -42,7 +45,7 @@ class Options(NamedTuple):
 
 class Compiled(NamedTuple):
     unscheduled: Procedure
-    schedule: Schedule
+    schedule: Schedule | cuda_steps.Schedule
     procedure: Procedure
 
 
@@ -100,6 +103,8 @@ def specialise(procedure: Procedure, saved: Collection[int], known: Sizes) -> Pr
 
 
 def derive(procedure: Procedure, options: Options, known: Sizes) -> Procedure:
+    if not options.target.on_cpu and (unrolled := _run(procedure, unrolling.unroll_states)) is not procedure:
+        procedure = _simplify(unrolled)
     if not options.path:
         return _run(procedure, saves.write, dead_code.remove)
     procedure = _run(procedure, scattered.as_sums, *([flags.guard_roots] if options.careful else []))
@@ -114,15 +119,15 @@ def derive(procedure: Procedure, options: Options, known: Sizes) -> Procedure:
     return procedure
 
 
-def lower(procedure: Procedure, options: Options) -> Procedure:
+def lower(procedure: Procedure, options: Options, has_short_rows: bool = False) -> Procedure:
     """Afterwards its checks are explicit and its items are loops, so it can no longer be differentiated."""
     return _run(
         procedure,
         bounds.insert_checks,
         promotion.promote,
-        _with(accumulation.localise, narrow=options.narrow, prefers_rows=options.target.on_cpu),
+        _with(accumulation.localise, narrow=options.narrow, prefers_rows=options.target.on_cpu or has_short_rows),
         branches.flatten,
-        long_sums.compensate_running,
+        *([long_sums.compensate_running] if options.target.on_cpu else []),  # a GPU may scan them in parallel
         _with(claims.as_loops, is_forward=not options.path),
         dead_code.remove,
         steps.label,
@@ -130,8 +135,8 @@ def lower(procedure: Procedure, options: Options) -> Procedure:
 
 
 def apply(procedure: Procedure, schedule: Schedule, options: Options) -> Procedure:
-    """The procedure as it is printed."""
-    on_cpu, endless = options.target.on_cpu, polling.endless(procedure)
+    """The procedure as it is printed for the CPU."""
+    endless = polling.endless(procedure)
 
     def chosen(kind: type[_Step]) -> list[_Step]:
         return [step for step in schedule if isinstance(step, kind)]
@@ -144,23 +149,52 @@ def apply(procedure: Procedure, schedule: Schedule, options: Options) -> Procedu
         ),
         _with(contractions.apply, steps=chosen(steps.Contract)),
         _with(prefetch.apply, steps=chosen(steps.Prefetch)),
-        _with(tasks.apply, steps=chosen(steps.Tasks), on_cpu=on_cpu),
+        _with(tasks.apply, steps=chosen(steps.Tasks), on_cpu=True),
         promotion.promote,
         dead_code.remove,
         fusion.fuse,
         _with(vectorise.apply, steps=chosen(steps.Vectorise)),
-        _with(teams.apply, steps=chosen(steps.Team)),
         long_sums.compensate,
         *([] if options.careful or not options.path else [retries.watch]),
         _with(polling.insert, labels=endless),
         dead_code.remove,
-        _with(long_sums.protect_memory, spills=on_cpu),
-        _with(memory.place, on_cpu=on_cpu),
+        _with(long_sums.protect_memory, spills=True),
+        memory.place,
+    )
+
+
+def apply_for_cuda(procedure: Procedure, schedule: cuda_steps.Schedule) -> Procedure:
+    def chosen(*kinds: type) -> list[Any]:
+        return [step for step in schedule if isinstance(step, kinds)]
+
+    endless = polling.endless(procedure)
+    return _run(
+        procedure,
+        _with(long_sums.compensate_running, but={step.loop for step in chosen(cuda_steps.Sweep) if step.threads > 1}),
+        _with(checkpoints.apply, steps=chosen(cuda_steps.Checkpoint)),
+        _with(wavefronts.apply, steps=chosen(cuda_steps.Skew)),
+        _with(tasks.reorder, steps=chosen(steps.Reorder)),
+        _with(tasks.apply, steps=chosen(steps.Tasks), on_cpu=False),
+        promotion.promote,
+        dead_code.remove,
+        fusion.fuse,
+        _with(teams.apply, steps=chosen(cuda_steps.Team, cuda_steps.Sweep)),
+        long_sums.compensate,
+        _with(polling.insert, labels=endless),
+        dead_code.remove,
+        _with(long_sums.protect_memory, spills=False),
+        placement.place,
+        *([placement.shorten_offsets] if chosen(cuda_steps.ShortOffsets) else []),
     )
 
 
 def build(procedure: Procedure, options: Options, known: Sizes) -> Compiled:
     """From the result of `specialise`. What it assumes of the call is added to the guards of `known`."""
-    lowered = lower(derive(procedure, options, known), options)
-    schedule = choose.choose(lowered, options.target, known)
+    derived, target = derive(procedure, options, known), options.target
+    if not target.on_cpu:
+        lowered = lower(derived, options, choose_for_cuda.has_short_rows(derived, known))
+        for_cuda = choose_for_cuda.choose(lowered, target.lanes, 8 if options.narrow else 4, known)
+        return Compiled(lowered, for_cuda, apply_for_cuda(lowered, for_cuda))
+    lowered = lower(derived, options)
+    schedule = choose.choose(lowered, target, known)
     return Compiled(lowered, schedule, apply(lowered, schedule, options))

@@ -13,7 +13,7 @@ from opwright.compiler.operations import OPERATIONS
 
 SHORT = 8  # a size up to this may be compiled in
 _LARGE_CALL = 2**21  # operations. A smaller call runs generic code, and so never waits for another build
-_USUAL, _DATA_DEPENDENT = 128, 24  # guesses at a count that is not known
+USUAL, _DATA_DEPENDENT = 128, 24  # guesses at a count that is not known
 
 
 class Sizes:
@@ -57,10 +57,10 @@ class Sizes:
     def estimate(self, count: Value | None) -> int:
         """Of a loop's iterations. It tells only a few classes apart, so that few variants are built."""
         if count is None or not is_known(count):
-            return _DATA_DEPENDENT if count is None or _reads_data(count) else _USUAL
+            return _DATA_DEPENDENT if count is None or _reads_data(count) else USUAL
         if count.number is not None:
             return max(int(count.number), 1)
-        return next((guess for limit, guess in ((4, 2), (16, 8), (64, 32)) if self.falls_below(count, limit)), _USUAL)
+        return next((guess for limit, guess in ((4, 2), (16, 8), (64, 32)) if self.falls_below(count, limit)), USUAL)
 
 
 def is_known(count: Value, depth: int = 0) -> bool:
@@ -85,7 +85,7 @@ def work(block: Block, times: tuple[Value, ...] = ()) -> Value:
         term = constant(factor, DOUBLE)
         for count in (*times, *counts):
             size = emit("convert", emit("max", count, ZERO), type=DOUBLE) if is_known(count) else None
-            term = emit("mul", term, size or constant(_USUAL, DOUBLE))
+            term = emit("mul", term, size or constant(USUAL, DOUBLE))
         total = emit("add", total, term)
     return total
 

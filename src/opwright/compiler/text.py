@@ -123,7 +123,7 @@ class _Text:
             head += f", {self.target(each.value)} = {initial}{' (ordered)' * is_ordered_sum}"
             self._names[each.result] = self.name(each.value)
         if loop.launch:
-            head += " in parallel" + " by teams" * loop.launch.team
+            head += " in parallel" + f" by teams of {loop.launch.team}" * (loop.launch.team > 1)
             head += "".join(f", sharing {self.name(share.buffer)}" for share in loop.launch.shares)
         self.lines.append(f"{indent}{head}:")
         self.block(loop.body, depth + 1)

@@ -33,7 +33,7 @@ SUFFIXES = (*HEADERS, *CPP, *CUDA, ".c")
 _RUNTIME = Path(__file__).parents[1] / "runtime"
 # Two units of about equal cost, since each pays for the same standard headers.
 _RUNTIME_UNITS = (
-    ("call", "error", "host", "interrupts", "kernel", "lists", "plan", "shapes", "spills", "tensor"),
+    ("call", "error", "host", "interrupts", "kernel", "lists", "plan", "plan_cuda", "shapes", "spills", "tensor"),
     ("device", "elementwise", "launch", "loop", "overlap", "pages", "transfer", "walk"),
 )
 

@@ -27,6 +27,11 @@ struct Mode {
   int32_t fill = -1;  // if not negative, kernels write between guard zones, into memory filled with this byte
 };
 Mode& mode();
+inline thread_local abi::Counter counter{};
+
+inline void count_traffic(int64_t bytes) {
+  if (counter.report) counter.report(join({"{\"bytes\": ", bytes, "}"}).c_str());
+}
 
 // A fixed amount of stack space of which only the part in use is constructed.
 template <class T, int N>

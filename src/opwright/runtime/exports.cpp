@@ -45,3 +45,5 @@ OW_EXPORT int32_t opwright_attach(int64_t handle, ow::abi::Open* open, const cha
 OW_EXPORT void opwright_set_mode(int32_t emulate, int64_t schedule, int32_t fill) {
   mode() = {emulate != 0, schedule, fill};
 }
+
+OW_EXPORT void opwright_set_counter(void (*report)(const char*), int64_t sample) { counter = {report, sample}; }

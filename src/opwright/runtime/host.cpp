@@ -70,9 +70,11 @@ const abi::Host host = {
     poll_interrupts,
     spill,
     settle,
+    []() -> const abi::Counter* { return counter.report ? &counter : nullptr; },
 };
 
 void fill_with_zeros(const Tensor& tensor) {
+  count_traffic(tensor.numel * item_bytes(tensor.dtype));
   if (tensor.device.is_cuda()) return check(aoti_torch_zero_(tensor.handle()), "fill a tensor with zeros");
   parallel_for(tensor.numel * item_bytes(tensor.dtype), 1 << 18,
                [&](int64_t begin, int64_t end) { memset(tensor.data + begin, 0, end - begin); });

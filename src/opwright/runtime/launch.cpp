@@ -20,7 +20,7 @@ Tensor make_copies(Call& call, const abi::Tasks& tasks, abi::Share& share) {
   for (int32_t axis = 0; axis < tasks.axes && share.data && !share.atomic; ++axis) {
     if (!(share.axes >> axis & 1)) continue;
     share.steps[axis] = share.copies;
-    share.copies *= tasks.chunks[axis];
+    share.copies *= copies_along(tasks, share, axis);
   }
   if (share.copies == 1) return Tensor();
   const int64_t count = (share.copies - 1) * share.numel;

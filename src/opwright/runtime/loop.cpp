@@ -92,6 +92,13 @@ class LoopCall {
     }
   }
 
+  // A small view of a vast tensor may be too spread out for the offsets that the code computes.
+  bool is_in_reach(const Tensor& tensor) const {
+    int64_t last = 0;
+    for (int64_t axis = 0; axis < tensor.sizes.rank; ++axis) last += (tensor.sizes[axis] - 1) * tensor.strides[axis];
+    return !(nest_.flags & abi::Nest::has_short_offsets) || last < int64_t(1) << 31;
+  }
+
   // An input is copied only if it has to be, and then without repeating what its zero strides repeat. So the gradient
   // of a sum costs one row. A seed that is None is such a row of zeros.
   void view_input(const Buffer& buffer, abi::View& view, Tensor& copy) {
@@ -101,7 +108,8 @@ class LoopCall {
     if (!tensor && buffer.copy_of >= 0 && !call_.tensors[nest_.buffers[buffer.copy_of].argument]) return;
     int64_t sizes[max_dims], strides[max_dims];
     const Sizes shape = tensor ? tensor.sizes : binding_.shape_of(parameter, sizes);
-    if (tensor && tensor.dtype == storage(buffer) && has_dense_rows(parameter, tensor, view.strides)) {
+    if (tensor && tensor.dtype == storage(buffer) && has_dense_rows(parameter, tensor, view.strides) &&
+        is_in_reach(tensor)) {
       view.data = tensor.data;
       return;
     }

@@ -1,8 +1,5 @@
 #include "plan.h"
 
-#include "error.h"
-#include "torch_abi.h"
-
 namespace ow::runtime {
 namespace {
 
@@ -55,9 +52,8 @@ void cut_axis(abi::Tasks& tasks, int32_t axis, Budget& budget) {
   budget.copy_bytes -= (chunks - 1) * bytes;
 }
 
-// Cuts the axes that need no copies first. Among those, a CPU wants long rows, so it cuts the fastest axis last, and a
-// GPU wants neighbouring threads on neighbouring items, so it cuts that axis first.
-void cut(abi::Tasks& tasks, Budget budget, bool fastest_first) {
+// Cuts the axes that need no copies first. Among those, SIMD wants long rows, so the fastest axis is last.
+void cut(abi::Tasks& tasks, Budget budget) {
   int32_t order[abi::max_axes], count = 0;
   for (int32_t axis = 0; axis < tasks.axes; ++axis) {
     tasks.chunks[axis] = 1;
@@ -67,24 +63,10 @@ void cut(abi::Tasks& tasks, Budget budget, bool fastest_first) {
   tasks.total = 1;
   for (bool needs_copies : {false, true}) {
     for (int32_t i = 0; i < count; ++i) {
-      const int32_t axis = order[fastest_first ? count - 1 - i : i];
+      const int32_t axis = order[i];
       if ((bytes_per_chunk(tasks, axis) > 0) == needs_copies) cut_axis(tasks, axis, budget);
     }
   }
-}
-
-abi::Share* largest_with_copies(const abi::Tasks& tasks) {
-  abi::Share* largest = nullptr;
-  for (int32_t s = 0; s < tasks.share_count; ++s) {
-    if (copy_bytes(tasks.shares[s]) > (largest ? copy_bytes(*largest) : 0)) largest = tasks.shares + s;
-  }
-  return largest;
-}
-
-// torch's C interface does not tell, so Python does. A program with no Python gets no atomics.
-bool must_be_deterministic() {
-  uint64_t stack[1] = {};
-  return torch_call_dispatcher("opwright::_is_deterministic", "", stack, torch_version) != 0 || (stack[0] & 0xff);
 }
 
 }  // namespace
@@ -94,29 +76,7 @@ void plan_for_cpu(abi::Tasks& tasks, int64_t bytes) {
   constexpr int64_t max_tasks = 256, max_copies = 32;
   const double operations = item_count(tasks) * tasks.operations;
   const int64_t memory = least(most(mebibyte, bytes / 8), operations / operations_per_copied_byte);
-  cut(tasks, {most(1, least(max_tasks, operations / operations_per_task)), max_copies, memory}, false);
-}
-
-void plan_for_cuda(abi::Tasks& tasks, int64_t bytes) {
-  constexpr int64_t max_threads = 1 << 20, busy_threads = 1 << 15, max_copies = 4096, pool_bytes_per_task = 1 << 14;
-  const double items = item_count(tasks);
-  const bool has_few_long_items = items < 2048 && tasks.operations > 16384;
-  tasks.team = !tasks.has_team ? 1 : has_few_long_items ? 256 : 32;
-
-  const int64_t memory = most(64 * mebibyte, bytes);
-  tasks.pool_bytes = tasks.has_pool ? 2 * memory : 0;
-  int64_t max_tasks = least(max_threads / tasks.team, memory / most(1, tasks.workspace_bytes));
-  if (tasks.has_pool) max_tasks = least(max_tasks, tasks.pool_bytes / pool_bytes_per_task);
-  const Budget budget{most(1, max_tasks), max_copies, most(8 * mebibyte, bytes / 8)};
-
-  // Where memory for copies leaves the GPU idle, the largest share becomes atomic, and so on.
-  const int64_t enough = least(least(busy_threads / tasks.team, budget.tasks), items);
-  for (bool has_asked = false;; has_asked = true) {
-    cut(tasks, budget, true);
-    abi::Share* const largest = largest_with_copies(tasks);
-    if (2 * tasks.total > enough || !largest || (!has_asked && must_be_deterministic())) return;
-    largest->atomic = true;
-  }
+  cut(tasks, {most(1, least(max_tasks, operations / operations_per_task)), max_copies, memory});
 }
 
 }  // namespace ow::runtime

@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "call.h"
 #include "pages.h"
 
 namespace ow::runtime {
@@ -176,7 +177,10 @@ int64_t Tensor::span() const {
   return last + 1;
 }
 
-void Tensor::copy_from(const Tensor& source) { check(aoti_torch_copy_(handle_, source.handle_, 0), "copy a tensor"); }
+void Tensor::copy_from(const Tensor& source) {
+  count_traffic(numel * (item_bytes(dtype) + item_bytes(source.dtype)));
+  check(aoti_torch_copy_(handle_, source.handle_, 0), "copy a tensor");
+}
 
 // The value travels as a kernel's argument. A copy would wait for the GPU, which a graph cannot capture.
 void Tensor::fill_from(const Tensor& number) {

@@ -97,7 +97,9 @@ def _code(variant: variants.Variant, name: str, on_cpu: bool) -> str:
         members=textwrap.indent("\n\n".join(printer.members), "  "),
         tables=_buffers(spec, procedure, name),
         buffers=f"{name}_buffers",
-        flags=_flags("Nest", has_double=has_double, is_quick=variant.is_quick),
+        flags=_flags(
+            "Nest", has_double=has_double, is_quick=variant.is_quick, has_short_offsets=procedure.has_short_offsets
+        ),
     )
 
 

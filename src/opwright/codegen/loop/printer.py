@@ -105,7 +105,7 @@ class Printer:
 
     def expression(self, value: Value) -> str:
         if value.op != "load":
-            is_of_task = OPERATIONS[value.op].spelling.startswith("task.") and value.op != "team_reduce"
+            is_of_task = OPERATIONS[value.op].spelling.startswith(("task.", "plan.")) and value.op != "team_reduce"
             return operations.expression(value, ["" if is_of_task else self[arg] for arg in value.args])
         type = TYPES[value.type]
         if value.lanes:
@@ -132,8 +132,14 @@ class Printer:
     def pointer(self, buffer: Buffer) -> str:
         type = f"{'const ' * (buffer.role is Role.INPUT)}{self.storage(buffer)}*"
         return self.from_call(
-            buffer, f"{type} __restrict__", buffer.name, lambda: f"static_cast<{type}>({self._view(buffer)}.data)"
+            buffer,
+            type + " __restrict__" * self.is_restricted(buffer),
+            buffer.name,
+            lambda: f"static_cast<{type}>({self._view(buffer)}.data)",
         )
+
+    def is_restricted(self, buffer: Buffer) -> bool:
+        return True
 
     def _view(self, tensor: Buffer) -> str:
         return f"work.views[{self.procedure.tensors.index(tensor)}]"
@@ -198,7 +204,7 @@ class Printer:
         """Declares `tasks`, and `shares` if there are any."""
         launch, tasks = loop.launch, loop.count
         assert launch and launch.work and tasks
-        for i, (buffer, axes, combine) in enumerate(launch.shares):
+        for i, (buffer, axes, combine, _) in enumerate(launch.shares):
             start = ir.constant(0, buffer.type) if combine == "add" else identity(combine, buffer.type)
             fields = f"{self.size(buffer)}, {sum(1 << axis for axis in axes)}, {self.storage(buffer)}({self[start]})"
             share = f"loop::share<{operations.combiner(combine)}>({self.pointer(buffer)}, {fields})"
@@ -289,6 +295,9 @@ class Printer:
                     self.block(block)
                     self._assign(list(zip(statement.results, block.yields, strict=True)))
 
+    def loop_head(self, loop: For, head: str) -> str:
+        return head
+
     def _loop(self, loop: For) -> None:
         for each in loop.carried:
             self._declare(each.value, each.initial)
@@ -297,7 +306,7 @@ class Printer:
             self._declare(loop.iterations, ir.ZERO)
         index = self.name(loop.index)
         test = f" {index} < {self[loop.count]}" if loop.count else ""
-        with self.function.braces(f"for (int64_t {index} = 0;{test}; ++{index})"):
+        with self.function.braces(self.loop_head(loop, f"for (int64_t {index} = 0;{test}; ++{index})")):
             self.block(loop.body)
             if loop.proceed:
                 self.line(f"const bool {(proceeds := self.fresh('proceeds'))} = {self[loop.proceed]};")

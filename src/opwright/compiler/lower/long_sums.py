@@ -10,6 +10,7 @@ moves the element aside if that has grown large, and a "settle" action brings it
 from __future__ import annotations
 
 import itertools
+from collections.abc import Container
 
 from opwright.compiler import ir, ranges, reductions
 from opwright.compiler.builder import Builder
@@ -34,9 +35,11 @@ def _most_iterations(loop: For) -> float:
     return BLOCK if is_short else float("inf")
 
 
-def compensate_running(procedure: Procedure, only_ordered: bool = False) -> Procedure:
+def compensate_running(procedure: Procedure, only_ordered: bool = False, but: Container[str] = ()) -> Procedure:
     """For the sums whose partial results are read. Ordered ones go first, so that the backward sees the same steps."""
-    sums = [(loop, each) for loop in procedure.loops() for each in reductions.running_sums(loop)]
+    sums = [
+        (loop, each) for loop in procedure.loops() if loop.label not in but for each in reductions.running_sums(loop)
+    ]
     chosen = {each for loop, each in sums if each.ordered or not (only_ordered or _most_iterations(loop) <= BLOCK)}
     return _Compensate(procedure, chosen, are_read=True).run() if chosen else procedure
 
@@ -154,9 +157,7 @@ def _repeats(statement: ir.Statement, loops: list[For]) -> float:
 
 def _is_multiple(value: Value, loop: For) -> bool:
     """Whether it is the loop's index, or that times the step of a task."""
-    return value is loop.index or (
-        value.op == "mul" and loop.index in value.args and value.args[1].op in ("task_step", "team_size")
-    )
+    return value is loop.index or (value.op == "mul" and loop.index in value.args and value.args[1].op == "task_step")
 
 
 def _reads(value: Value, loop: For, depth: int = 0) -> bool:

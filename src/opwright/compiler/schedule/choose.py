@@ -9,7 +9,7 @@ from opwright.compiler import ir, sizes
 from opwright.compiler.ir import Block, Buffer, For, Procedure, Statement, Value
 from opwright.compiler.lower.memory import constant_size
 from opwright.compiler.schedule import contractions, cost, lanes, prefetch, rows, tasks
-from opwright.compiler.schedule.steps import CacheRows, Contract, Reorder, Schedule, Step, Tasks, Team, Vectorise
+from opwright.compiler.schedule.steps import CacheRows, Contract, Reorder, Schedule, Step, Tasks, Vectorise
 from opwright.compiler.sizes import Sizes
 
 _FEW_ITEMS = 4  # with fewer, threads split an inner loop if that is long
@@ -38,8 +38,6 @@ class Chooser:
     def __init__(self, procedure: Procedure, target: Target, known: Sizes) -> None:
         self.procedure, self.target, self.sizes = procedure, target, known
         self.nests = list(self._nests(procedure.body, is_repeated=False))
-        if not target.on_cpu and not tasks.can_split_on_cuda(procedure.body, [nest[0] for nest in self.nests]):
-            self.nests = []
         self._launched = {loop: nest for nest in self.nests for loop in nest}
 
     def schedule(self) -> Schedule:
@@ -51,12 +49,9 @@ class Chooser:
             fastest = next((by_loop[label] for label in labels if label in by_loop), None)
             order = tuple(sorted(labels, key=lambda label: label in by_loop))
             outer += [Reorder(order)] if list(order) != labels else []
-            if self.target.on_cpu:
-                outer.append(Tasks(order, *((fastest.loop, fastest.width) if fastest else ("", 1)), tasks.shared(nest)))
-                inner += prefetch.find(nest, by_loop)
-            else:
-                outer.append(Tasks(order, order[-1], 1, tasks.shared(nest)))
-        return (*outer, *(step for step in inner if self.target.on_cpu or isinstance(step, Team)))
+            outer.append(Tasks(order, *((fastest.loop, fastest.width) if fastest else ("", 1)), tasks.shared(nest)))
+            inner += prefetch.find(nest, by_loop)
+        return (*outer, *inner)
 
     # Tasks.
 
@@ -71,14 +66,14 @@ class Chooser:
                     yield from self._nests(arm, is_repeated or isinstance(statement, For))
 
     def _is_worth_launching(self, nest: list[For], is_repeated: bool) -> bool:
-        if not is_repeated or (nest[0].is_parallel and not self.target.on_cpu):
+        if not is_repeated:
             return True
         return self.sizes.exceeds(sizes.work(Block(statements=[nest[0]])), _LONG_LOOP)
 
     def _has_few_items(self, nest: list[For]) -> bool:
         has_loops = any(isinstance(each, For) for each in nest[-1].body.statements)
         counts = tuple(loop.count for loop in nest if loop.count)
-        return self.target.on_cpu and has_loops and self.sizes.falls_below(sizes.work(Block(), counts), _FEW_ITEMS)
+        return has_loops and self.sizes.falls_below(sizes.work(Block(), counts), _FEW_ITEMS)
 
     # Lanes.
 
@@ -103,16 +98,12 @@ class Chooser:
         return Option(self.sizes.estimate(loop.count) * cost.iteration(loop, body.cost), body.steps)
 
     def _in_lanes(self, loop: For) -> Iterator[Option]:
-        """On CUDA, lanes stand for neighbouring threads: the tasks of a launch, or the threads of a team."""
         inside, nest = ir.walk(loop), self._launched.get(loop, [])
-        is_team = not self.target.on_cpu and not nest
-        if any(each in self._launched and each not in nest for each in inside) or lanes.obstacle(loop, not is_team):
-            return
-        if is_team and any(isinstance(each, ir.Allocate | ir.Action) for each in inside):
+        if any(each in self._launched and each not in nest for each in inside) or lanes.obstacle(loop):
             return
         analysis, count = lanes.Lanes(loop), self.sizes.estimate(loop.count)
-        cached = rows.find(analysis, [each.index for nest in self.nests for each in nest]) if self.target.on_cpu else []
-        loops = (each for each in inside[1:] if isinstance(each, For) and self.target.on_cpu and not each.is_item)
+        cached = rows.find(analysis, [each.index for nest in self.nests for each in nest])
+        loops = (each for each in inside[1:] if isinstance(each, For) and not each.is_item)
         products = {each: found for each in loops if (found := self._contractions(each, analysis))}
         width = self._width(loop, analysis, count, is_blocked=bool(cached or products))
         registers = max(1, width // self.target.lanes)
@@ -126,9 +117,7 @@ class Chooser:
         is_peeled = len(inside) <= _MAX_PEELED_CODE and count > width // 2 and not (cached or products)
         steps: list[Step] = [CacheRows(loop.label, name) for name in dict.fromkeys(row.tensor.name for row in cached)]
         steps += [Contract(loop.label, each.label) for each in products]
-        steps.append(
-            Team(loop.label) if is_team else Vectorise(loop.label, width, min(width, self.target.lanes) * is_peeled)
-        )
+        steps.append(Vectorise(loop.label, width, min(width, self.target.lanes) * is_peeled))
         yield Option(cost.ENTRY + cost.REDUCTION * len(loop.carried) + -(-count // width) * strip, steps)
 
     def _contractions(self, loop: For, analysis: lanes.Lanes) -> list[contractions.Term]:
@@ -155,7 +144,7 @@ class Chooser:
             constant_size(array) or (0 if _is_scan_tape(array) else _MAX_PRIVATE_ELEMENTS) for array in analysis.arrays
         )
         is_only_axis = len(self._launched.get(loop, ())) == 1  # leave two tasks
-        registers = _MAX_REGISTERS if self.target.on_cpu and not is_blocked else 1
+        registers = _MAX_REGISTERS if not is_blocked else 1
         while registers > 1 and (
             registers * one * (1 + is_only_axis) > count
             or registers * size > _MAX_VECTOR_CODE

@@ -13,11 +13,8 @@ from opwright.compiler.terms import Term
 Obstacle = For | Carried | Grow | tuple[Site, Site]
 
 
-def obstacle(loop: For, commute: bool = True) -> Obstacle | None:
-    """What keeps its iterations from running in any order: its own exit, a variable, a tape or two accesses.
-
-    Without `commute`, as for the threads of a team, two iterations may not even add to one element.
-    """
+def obstacle(loop: For) -> Obstacle | None:
+    """What keeps its iterations from running in any order: its own exit, a variable, a tape or two accesses."""
     if not loop.is_counted:
         return loop
     found = reductions.find(loop)
@@ -28,7 +25,7 @@ def obstacle(loop: For, commute: bool = True) -> Obstacle | None:
     own = {each.buffer for each in inside if isinstance(each, Allocate)}
     if grow := next((each for each in inside if isinstance(each, Grow) and each.buffer not in own), None):
         return grow
-    return None if loop.is_parallel and commute else next(iter(dependence.conflicts(loop, commute)), None)
+    return None if loop.is_parallel else next(iter(dependence.conflicts(loop)), None)
 
 
 def start(carried: Carried, initial: Value) -> Value:

@@ -78,16 +78,7 @@ class Prefetch(NamedTuple):
         return f"prefetch {self.tensor} in {self.loop}"
 
 
-class Team(NamedTuple):
-    """On CUDA, gives each task a warp or a block, whose threads split this loop."""
-
-    loop: str
-
-    def __str__(self) -> str:
-        return f"split {self.loop} over a team"
-
-
-Step = Reorder | Tasks | Vectorise | CacheRows | Contract | Prefetch | Team
+Step = Reorder | Tasks | Vectorise | CacheRows | Contract | Prefetch
 Schedule = tuple[Step, ...]
 
 

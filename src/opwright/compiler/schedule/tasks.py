@@ -147,7 +147,7 @@ class _Launches(_Nests):
         ]
         sums = [builder.allocate(each.value.name or "sum", each.value.type, ()) for each in outermost.carried]
         shares += [Share(cell, (0,), "add") for cell in sums]
-        launch = Launch(axes.get(step.fastest, -1), step.unit, False, tuple(shares), sizes.work(nest[-1].body))
+        launch = Launch(axes.get(step.fastest, -1), step.unit, 1, tuple(shares), sizes.work(nest[-1].body))
         with self.task([self[loop.count or ONE] for loop in nest], launch) as task:
             with contextlib.ExitStack() as loops:
                 for axis, source in enumerate(nest):

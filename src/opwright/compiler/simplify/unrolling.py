@@ -5,17 +5,38 @@ They then need no tape, and the small arrays that they index can become variable
 
 from __future__ import annotations
 
+import math
+from collections.abc import Container
+
 from opwright.compiler import ir, ranges
 from opwright.compiler.copier import Copier
 from opwright.compiler.ir import For, Procedure
 
 _ALWAYS, _MAX_COUNT = 4, 9  # iterations
+_MAX_STATES = 16  # elements
 _MAX_STATEMENTS = 480  # of one loop, once written out
 _MAX_GROWTH = 1200  # statements, in all
 
 
 def unroll(procedure: Procedure) -> Procedure:
     return _Unroll(procedure).run() if any(map(_bound, procedure.loops())) else procedure
+
+
+def unroll_states(procedure: Procedure) -> Procedure:
+    """Writes out the loops over a small array that a scan carries, as a GPU thread has registers for all of it."""
+    chosen = set()
+    for array, sites in ir.sites(procedure.body).items():
+        is_small = array.is_local and 0 < math.prod(size.number or 0 for size in array.shape) <= _MAX_STATES
+        loops = {loop for site in sites if is_small for loop in site.loops if loop.index in site.index}
+        is_scanned = any(site.is_store and any(not _is_constant(loop) for loop in site.loops) for site in sites)
+        sizes = (len(ir.walk(loop)) * (loop.count.number or 0) for loop in loops if loop.count)
+        if is_scanned and all(map(_is_constant, loops)) and sum(sizes) <= _MAX_STATEMENTS:
+            chosen |= loops
+    return _Unroll(procedure, chosen).run() if chosen else procedure
+
+
+def _is_constant(loop: For) -> bool:
+    return loop.is_counted and loop.count is not None and loop.count.number is not None
 
 
 def _bound(loop: For) -> int | None:
@@ -45,13 +66,15 @@ def _size(statement: ir.Statement) -> float:
 
 
 class _Unroll(Copier):
-    _grown = 0.0
+    def __init__(self, source: Procedure, forced: Container[For] = ()) -> None:
+        super().__init__(source)
+        self._forced, self._grown = forced, 0.0
 
     def statement(self, statement: ir.Statement) -> None:
         count = self[statement.count].number if isinstance(statement, For) and statement.count else None
         if not isinstance(statement, For) or count is None or not statement.is_counted:
             return super().statement(statement)
-        size, before = _size(statement), self._grown
+        size, before = 0 if statement in self._forced else _size(statement), self._grown
         if count > 1 and (size > _MAX_STATEMENTS or before + size > _MAX_GROWTH):
             return super().statement(statement)
         values = self.each(each.initial for each in statement.carried)

@@ -67,6 +67,12 @@ struct Argument {
 
 using Kernel = void(const Argument* arguments);
 
+// Is told what each emulated launch, and each fill or copy by the runtime, would cost on a GPU.
+struct Counter {
+  void (*report)(const char* json);
+  int64_t sample;  // if not 0, only blocks with about this many threads in all are run, so results are incomplete
+};
+
 // What the runtime does for the call in progress. Each may throw.
 struct Host {
   void (*parallel_for)(int64_t count, int64_t grain, void (*body)(int64_t begin, int64_t end, void* state),
@@ -86,6 +92,7 @@ struct Host {
   // Moves a float or a double into a table of sums, which starts as null, and leaves zero. Returns the table.
   void* (*spill)(void* table, void* element, int32_t item_bytes);
   void (*settle)(void* table, bool adds_back) noexcept;  // frees the table
+  const Counter* (*counter)();                           // null unless this thread has asked for counts
 };
 
 // Each module has its own, set when it is attached.

@@ -6,9 +6,11 @@
 #include <opwright/emulate/engine.h>
 
 #include <exception>
+#include <optional>
 #include <vector>
 
 #include "block.h"
+#include "counters.h"
 #include "order.h"
 #include "shared_memory.h"
 
@@ -38,8 +40,12 @@ class Launch {
 
   void run(int64_t schedule) {
     const uint64_t count = uint64_t(gridDim.x) * gridDim.y * gridDim.z;
-    const Order blocks(schedule, count, 0);
-    for (uint64_t turn = 0; turn < count; ++turn) {
+    const abi::Counter* const counter = abi::host->counter();
+    const uint64_t sampled =
+        counter && counter->sample ? std::min<uint64_t>(count, 1 + counter->sample / block.size()) : count;
+    if (counter) counters.emplace(block.size());
+    const Order blocks(sampled < count ? 1 : schedule, count, 0);
+    for (uint64_t turn = 0; turn < sampled; ++turn) {
       const uint64_t id = blocks[turn];
       blockIdx = {unsigned(id % gridDim.x), unsigned(id / gridDim.x % gridDim.y), unsigned(id / gridDim.x / gridDim.y)};
       shared.begin_block();
@@ -47,10 +53,13 @@ class Launch {
       while ((thread = block.next())) {
         resume();
         if (failure_) std::rethrow_exception(failure_);
+        if (counters) counters->add_steps(thread->id, steps);
         block.stopped(*thread);
       }
+      if (counters) counters->end_block();
     }
     shared.end_launch();
+    if (counter) counter->report(counters->report(count, double(count) / sampled).c_str());
   }
 
   // Called by the running thread. It returns when the block has woken that thread again.
@@ -75,11 +84,12 @@ class Launch {
 
   Block block;
   SharedMemory shared;
+  std::optional<Counters> counters;
   Thread* thread = nullptr;
 
  private:
   void resume() {
-    threadIdx = thread->index;
+    threadIdx = thread->index, steps = 0;
     Fiber*& fiber = fiber_of_[thread->id];
     if (!fiber && idle_.empty()) {
       fiber = &fibers_[started_++];
@@ -154,6 +164,11 @@ unsigned active_lanes(Site site) { return meet(State::in_activemask, "__activema
 int lane() { return inside("a warp operation").thread->id % warpSize; }
 
 void* dynamic_shared() { return SharedMemory::dynamic(); }
+
+void touch(const char* name, const void* address, Touch kind, int line) {
+  if (!current->counters || SharedMemory::is_dynamic(address)) return;
+  current->counters->record(current->thread->id, name, address, kind, line);
+}
 
 void* place_shared(const char* name, size_t bytes, size_t alignment) {
   return SharedMemory::place(name, bytes, current ? current->shared.next_offset(alignment) : 0);

@@ -41,6 +41,10 @@ class SharedMemory {
     return bytes + Fence::bytes;
   }
 
+  static bool is_dynamic(const void* address) {
+    return reinterpret_cast<uintptr_t>(address) - reinterpret_cast<uintptr_t>(dynamic()) < uintptr_t(capacity);
+  }
+
   // A static variable keeps its address too. It is aligned as `offset` is, and no further.
   static void* place(const char* name, size_t bytes, int64_t offset) {
     constexpr size_t period = 1024;

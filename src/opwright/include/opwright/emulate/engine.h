@@ -30,6 +30,11 @@ int lane();
 
 void* dynamic_shared();
 
+// For runtime/emulator/counters.h: an access of memory, and the running thread's iterations since it was last woken.
+enum class Touch { read, write, atomic };
+void touch(const char* name, const void* address, Touch kind, int line);
+inline thread_local int64_t steps = 0;
+
 // The rewriter in codegen/rewrite/emulation.py adds the uses of these.
 // Memory for a __shared__ variable, between guard zones, and no more aligned than nvcc would make it.
 void* place_shared(const char* name, size_t bytes, size_t alignment);

@@ -21,6 +21,7 @@ struct Share {
   bool atomic;        // on CUDA there are then no copies. The runtime may set it too
   uint64_t identity;  // the bits that each element of a copy starts as, on the CPU. On CUDA they are zero
   void (*merge)(void* into, const void* from, int64_t count);  // on the CPU
+  bool across_lanes = false;                                   // on CUDA, the tasks that run side by side have one copy
 
   // Set by the runtime.
   int64_t copies = 1;
@@ -37,13 +38,14 @@ struct Tasks {
   Share* shares;
   int32_t share_count;
   // Only on CUDA:
-  bool has_team = false;        // several threads run each task
+  int32_t team = 1, lanes = 1;  // the threads of a task; and the tasks along the fastest axis that run side by side
+  bool takes_turns = false;     // a team has atomics of its own, which it can put in order
   bool has_pool = false;        // there are arrays whose size only the GPU knows
   int64_t workspace_bytes = 0;  // of the other arrays, for each task
 
   // Set by the runtime.
   int64_t chunks[max_axes] = {}, total = 0;
-  int32_t team = 1;
+  int32_t turns = 1;
   char *workspace = nullptr, *pool = nullptr;
   int64_t pool_bytes = 0;
   unsigned long long* pool_used = nullptr;
@@ -76,7 +78,8 @@ struct Buffer {
 struct Nest {
   enum Flags {
     has_double = 1,
-    is_quick = 2,  // it may call `Host::retry`
+    is_quick = 2,           // it may call `Host::retry`
+    has_short_offsets = 4,  // an input must lie within 2^31 elements
   };
 
   List<Buffer> buffers;

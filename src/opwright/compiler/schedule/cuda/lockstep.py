@@ -1,0 +1,89 @@
+"""Takes what threads must do together out of the branches that only some of them take.
+
+    if mine: a[i] += v; barrier   ->   if mine: a[i] += v
+                                       barrier
+
+Arithmetic then runs on every thread, since it cannot trap, and each other statement gets the condition for itself.
+A loop around a barrier stays a loop: the schedule has made sure that all threads agree on its count.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+
+from opwright.compiler import dependence, ir
+from opwright.compiler.copier import Copier
+from opwright.compiler.ir import TRUE, Action, Block, For, If, Procedure, Statement, Store, Value
+
+
+def converge(procedure: Procedure) -> Procedure:
+    has_teams = any(loop.launch and loop.launch.team * loop.launch.lanes > 1 for loop in procedure.loops())
+    return _Converge(procedure).run() if has_teams else procedure
+
+
+class _Converge(Copier):
+    def __init__(self, source: Procedure) -> None:
+        super().__init__(source)
+        self._mask = TRUE
+        self._summed: set[ir.Buffer] = set()  # in this launch, across the lanes
+        self._has_lanes = False
+        self._own: set[Value | ir.Buffer] = set()  # the integers by which a thread knows its own part of a sweep
+
+    def body(self, source: For, loop: For) -> None:
+        if launch := source.launch:
+            self._summed = {share.buffer for share in launch.shares if share.across_lanes}
+            self._has_lanes = launch.lanes > 1
+            ranks = [each for each in ir.walk(source) if isinstance(each, Value) and each.op == "team_rank"]
+            self._own = dependence.dependents(source.body, ranks, _is_arithmetic)
+        super().body(source, loop)
+        self._summed = set() if launch else self._summed
+
+    def _is_collective(self, statement: Statement) -> bool:
+        if isinstance(statement, Store):
+            return statement.buffer in self._summed
+        return isinstance(statement, Value | Action) and statement.op in ("barrier", "team_reduce")
+
+    def statement(self, statement: Statement) -> None:
+        builder, builder.place = self.builder, statement.place
+        is_together = any(map(self._is_collective, ir.walk(statement)))
+        if isinstance(statement, If) and is_together and not self._is_uniform(statement.condition):
+            self._predicate(statement)
+        elif isinstance(statement, Store) and is_together:
+            value = builder.emit("select", self._mask, self[statement.value], ir.constant(0, statement.value.type))
+            builder.store(self.buffer(statement.buffer), self.each(statement.index), value, "add")
+        elif self._mask is TRUE or is_together or isinstance(statement, ir.Allocate) or _is_pure(statement):
+            super().statement(statement)
+        else:
+            self._guarded(statement, functools.partial(super().statement, statement))
+
+    def _is_uniform(self, condition: Value) -> bool:
+        return condition.is_invariant or (self._mask is TRUE and not self._has_lanes and condition not in self._own)
+
+    def _guarded(self, statement: Statement, copy: Callable[[], None]) -> None:
+        mask, self._mask = self._mask, TRUE
+        with self.builder.branch() as then:
+            copy()
+        defined = ir.defined(statement)
+        pairs = [(self[value], ir.constant(0, value.type)) for value in defined]
+        self.values.update(zip(defined, self.builder.join(mask, then, None, pairs), strict=True))
+        self._mask = mask
+
+    def _predicate(self, source: If) -> None:
+        emit, outer, condition = self.builder.emit, self._mask, self[source.condition]
+
+        def arm(block: Block, holds: Value) -> list[Value]:
+            self._mask = emit("and", outer, holds)
+            return self.arm(source, block)
+
+        pairs = zip(arm(source.then, condition), arm(source.otherwise, emit("not", condition)), strict=True)
+        self._mask = outer
+        self.after_branch(source, [emit("select", condition, a, b) for a, b in pairs])
+
+
+def _is_arithmetic(value: Value) -> bool:
+    return bool(value.args) and not value.type.is_float and value.op not in ("load", "team_reduce")
+
+
+def _is_pure(statement: Statement) -> bool:
+    return isinstance(statement, Value) and statement.op != "load"
