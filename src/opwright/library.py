@@ -91,12 +91,13 @@ class Library:
         self,
         body: str,
         *,
-        over: Mapping[str, str | int],
+        over: Mapping[str, str | int] = types.MappingProxyType({}),
         results: Sequence[str] = ("out",),
         dtypes: Iterable[torch.dtype] | None = None,
     ) -> Decorator:
         """Declares an operator whose C++ `body` runs once for each combination of the indices in `over`.
 
+        With no `over` it runs once, and may call a function or launch a kernel of the library's `sources`.
         The body assigns or adds to the `results`. Its derivatives, SIMD code and CUDA code follow from it.
         """
         text = self._text("the body", body, sys._getframe(1))

@@ -65,7 +65,7 @@ CASES = [
     ("using namespace ow;", "lround(a * 3) / 2 + std::llrint(b * 3) + INT32_MAX % 5 + LLONG_MIN % 7 + DBL_EPSILON"),
     ("", "std::numeric_limits<float>::lowest() / FLT_MAX + std::numeric_limits<double>::max() / DBL_MAX"),
     ("", "std::numeric_limits<uint8_t>::max() + std::numeric_limits<long long>::max() % 10"),
-    ("int big = 2000000000; big = big * 4 + i;", "big / 1000000000 + big % 7 + isnan(a) + erf(a) + lgamma(b * b + 1)"),
+    ("long big = 2000000000; big = big * 4 + i;", "big / 1000000000 + big % 7 + isnan(a) + erf(a) + lgamma(b * b + 1)"),
 ]  # fmt: skip
 
 
@@ -95,6 +95,17 @@ def test_helpers_are_read_once_with_their_headers_and_flags(make_library, tmp_pa
     (tmp_path / "factor.h").write_text("#define FACTOR 100")
     assert [each.item() for each in torch.func.jvp(op, (torch.ones(1),), (torch.ones(1),))] == [7, 3]
     assert serial_twin(op._spec)(torch.ones(1)) == 7
+
+
+def test_lists_for_arrays_of_any_size_and_int_arithmetic_in_64_bits(lib):
+    @lib.loop("""
+        T h[n] = {x(0), max(x(0), x(1))}, g[2][n] = {{}, {1, x(1)}}, z[n] = {0};
+        int big = 2000000000;
+        out() = h[0] * h[1] + g[1][1] + g[0][0] + z[1] + big * 4 / 1000000000;
+        """)
+    def op(x: Vector) -> Annotated[Tensor, ""]: ...
+
+    assert op(torch.tensor([2.0, 3.0])) == 17
 
 
 def test_forward_mode_through_a_local_array(lib):
@@ -332,8 +343,9 @@ def checked():
         if (what == 6) { T table[k(i)]; table[0] = 1; out(i) = table[i]; }
         if (what == 7) out(i) = out(k(i));
         if (what == 8) for (int j = 0; j < m; j += k(i)) out(i) += 1;
-        if (what == 9) { unsigned u = k(i); out(i) = u; }
-        if (what == 10) { uint8_t u[2]; u[i] += k(i); out(i) = u[0]; }
+        if (what == 9) { const T* p = &x(i, 0); out(i) = p[k(i)]; }
+        if (what == 10) { std::vector<T> v(m); v.resize(1); out(i) = v[k(i)]; }
+        if (what == 11) { T a = 1, *p = k(i) ? &a : nullptr; out(i) = *p; }
         """,
         over={"i": "n"},
     )
@@ -357,8 +369,9 @@ def checked():
         (6, 2**60, "memory|need more"),
         (7, 0, "the item with i = 1 reads index 0 on axis 0 of out, which another item assigns"),
         (8, 0, "step of 0, so it would never end"),
-        (9, -1, "-1 does not fit in unsigned"),
-        (10, 256, "256 does not fit in uint8_t"),
+        (9, 3, "index 6 is out of range for x, which has 6 elements"),
+        (10, 1, "index 1 is out of range for a vector, whose size is 1"),
+        (11, 0, "a null pointer was used"),
     ],
 )
 def test_faults_at_run_time(checked, what, k, message):

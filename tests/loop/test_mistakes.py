@@ -12,16 +12,25 @@ import opwright as ow
 Matrix = Annotated[Tensor, "n m"]
 
 CODE = """
-float narrow(float x) { return x; }
+#include <torch/extension.h>
 template <class T> T forever(T x) { return forever(x); }
+template <int N> int endless() { return endless<N + 1>(); }
 template <class T> T f0(T x) { return sin(x); }
-#define TWICE(x) x + x
-#define SUM 1 + 2
 int counter = 0;
 template <class T> T corner(ow::In<T, 2> x) { return x(0, 0); }
 #if FAST
 template <class T> T either(T x) { return x; }
 #endif
+float elsewhere(float x);
+float fast(float x) { asm("nop"); return x; }
+float outer(float x) { return fast(x); }
+struct Shape { virtual float area() const { return 1; } };
+at::Tensor doubled(at::Tensor x) { return x * 2; }
+at::Tensor activated(at::Tensor x) { return torch::relu(x); }
+at::Tensor flat(at::Tensor x) { return at::zeros({x.numel()}); }
+at::Tensor cube(at::Tensor x) { TORCH_CHECK(x.dim() == 3, "x must be a cube"); return x; }
+__global__ void kernel(float* p) { p[threadIdx.x] = 1; }
+int lane() { return threadIdx.x; }
 """ + "".join(f"template <class T> T f{i + 1}(T x) {{ return f{i}(f{i}(f{i}(f{i}(x)))); }}\n" for i in range(12))
 
 
@@ -29,53 +38,52 @@ template <class T> T either(T x) { return x; }
     "body, message",
     [
         ("out(i, 0) = 1", "not valid C++"),
-        ("out(i, 0) = y;", "y is not declared. A body has T, i, n, m, x, out"),
+        ("out(i, 0) = y;", "undeclared identifier 'y'. A body has T, i, n, m, x, out"),
         ("out(i, 0) = x(i);", "x takes one index for each of its 2 axes; got 1"),
-        ("out(i, 0) = x[i][0];", "a tensor takes round brackets"),
-        ("out(i, 0) = x;", "x needs an index for each axis"),
+        ("out(i, 0) = x;", "A tensor needs one index for each axis"),
         ("out(i, 0) = x(i, x(0, 0));", "an index must be an integer"),
         ("x(i, 0) = 1;", "x is an input"),
-        ("i = 1;", "i cannot be changed"),
-        ("float sum = 0; sum += x(i, 0);", "cannot become a float, which has no derivative. Write T"),
-        ("float h[2] = {}; h[0] += x(i, 0);", "cannot become a float, which has no derivative. Write T"),
-        ("double h[2][2] = {0}; auto& row = h[1]; row[0] = x(i, 0);", "cannot become a double"),
-        ("T h[2] = {1, 2, 0};", "h has more initial values than elements"),
-        ("T h[2][m] = {1, 2};", "one level of braces for each axis"),
-        ("auto sum = 0.0; sum += x(i, 0);", "cannot become a double"),
-        ("out(i, 0) = narrow(x(i, 0));", "template <class T> T helper(T x)"),
-        ("out(i, 0) = x(i, 0) % 2;", "Write fmod(a, b)"),
-        ("out(i, 0) = i * 7u;", "write them without a u"),
-        ("T* p = 0;", "this declaration is not supported"),
-        ("std::vector<T> v;", "an array is `T name[size];`"),
-        ("static int calls = 0;", "Remove `static`"),
-        ("auto f = [](T a) { return a; };", "a lambda is not supported. Write a function template"),
+        ("kernel<<<1, 1>>>(x.data_ptr<float>());", "x is an input"),
+        ("i = 1;", "Copy it into a variable of your own"),
+        ("T h[2] = {1, 2, 0};", "excess elements"),
+        ("out(i, 0) = x(i, 0) % 2;", "write fmod(a, b)"),
+        ("static int calls = 0; ++calls;", "calls would be shared by all items and calls"),
+        ("++counter;", "Make it a local variable"),
         ("goto end; end: ;", "`goto` is not supported"),
-        ("throw 1;", "Write OW_CHECK"),
-        ("break;", "not inside a loop"),
-        ("return x(i, 0);", "a body returns no value"),
-        ("#if 1\n#endif", "the preprocessor is not supported"),
-        ('printf("a");', "printf is neither a math function nor defined"),
-        ("out(i, 0) = exp(1, 2);", "exp takes 1 argument; got 2"),
-        ("out(i, 0) = TWICE(1);", "in place of a macro"),
-        ("out(i, 0) = SUM * 2;", "SUM is not a plain constant"),
-        ("out(i, 0) = counter;", "counter is not a plain constant"),
-        ("out(i, 0) = either(x(i, 0));", "defined inside #if"),
+        ("throw 1;", "this fails in every call"),
+        ("break;", "To end the item, write `return;`"),
+        ("return x(i, 0);", "A body returns no value"),
+        ("out(i, 0) = exp(1, 2);", "no matching function for call to 'exp'"),
+        ("out(i, 0) = either(x(i, 0));", "undeclared identifier 'either'"),
         ("out(i, 0) = corner(x);", "Make its type a template parameter"),
+        ("out(i, 0) = elsewhere(1);", "elsewhere has no body. Add the file that defines it"),
+        ("out(i, 0) = outer(1);", "inline assembly is not supported"),
+        ("out(i, 0) = Shape().area();", "the virtual function area is not supported"),
+        ("out(i, 0) = *(const int*)&x(i, 0);", "Reading the bytes of one type as another is not supported"),
+        ("T y = x(i, 0); out(i, 0) = reinterpret_cast<int&>(y);", "Reading the bytes of one type as another"),
+        ("out(i, 0) = __float_as_int(x(i, 0));", "Reading the bytes of one type as another"),
+        ("std::vector<T> v; for (int j = 0; j < m; ++j) v.push_back(1);", "Call reserve() or resize()"),
+        ("out = doubled(x);", "declare the function with lib.wrap"),
+        ("out = activated(x);", "declare the function with lib.wrap"),
+        ("out = flat(x);", "out is declared with 2 axes, but this has 1"),
+        ("out = cube(x);", "fails in every call, for the declared shapes: x must be a cube"),
+        ("out(i, 0) = lane();", "threadIdx needs a launch"),
         ("if (x) out(i, 0) = 1;", "x is not optional, so this always holds"),
-        ("T a[2], b[2]; std::swap(a, b);", "Swap their elements in a loop"),
         ("ow::atomic_add(&out(0, 0), x(i, 0));", "Write `out(j) += value;`"),
-        ("} void other() {", "closes the body"),
+        ("} void other() {", "Put functions in the library's `code`"),
+        ("}} void other() {{", "closes the body"),
         ("out(0, 0) = x(i, 0);", "every i assigns one element of out"),
         ("for (int j = 0; j < m; ++j) out(0, j) = x(i, j);", "every i assigns one element of out"),
         ("if (i == 0) out(0, 0) = 0; out(0, 0) += x(i, 0);", "adds to an element that is also assigned"),
         ("out(i, 0) = x(i, 0) + (i ? out(i - 1, 0) : 0);", "Take i out of `over` and loop over it"),
         ("out(i, 0) = 1; out(i + 1, 0) = 2;", "that another assigns"),
         ("out(i, 0) = forever(x(i, 0));", "Replace recursion by a loop"),
-        ("out(i, 0) = f12(x(i, 0));", "a body may make 2000 calls"),
-        ("for (int j = 0; j < m; ++j) " * 9 + "out(i, 0) += 1;", "may nest 8 loops"),
-        ("if (x(i, 0) > 0) " * 60 + "out(i, 0) = 1;", "48 loops, branches and early exits"),
-        ("out(i, 0) = " + "-(" * 5000 + "1" + ")" * 5000 + ";", "nested too deeply"),
-        ("T y = x(i, 0);" + "y=y*y+y;" * 3000, "may have 4000 operations"),
+        ("out(i, 0) = f12(x(i, 0));", "a body may make 20000 calls"),
+        ("for (int j = 0; j < m; ++j) " * 17 + "out(i, 0) += 1;", "may nest 16 loops"),
+        ("if (x(i, 0) > 0) " * 130 + "out(i, 0) = 1;", "128 loops, branches and early exits"),
+        ("out(i, 0) = " + "-(" * 5000 + "1" + ")" * 5000 + ";", "name the parts with variables"),
+        ("T y = x(i, 0);" + "y=y*y+y*y*y;" * 2400 + "out(i, 0) = f5(y);" * 2, "may have 8000 operations"),
+        ("out(i, 0) = endless<0>();", "Replace the recursion by a loop"),
         (" " * 30_001, "may have 30000 characters"),
     ],
     ids=lambda text: text[:40],
@@ -89,8 +97,28 @@ def test_a_body_is_refused_with_a_remedy(make_library, body, message):
     assert message in str(raised.value)
 
 
+def test_a_refusal_names_the_file_the_line_and_the_calls(make_library, tmp_path):
+    (tmp_path / "k.cu").write_text('void inner() {\n  asm("exit;");\n}\n__global__ void k() { inner(); }\n')
+    with pytest.raises(ow.DeclarationError) as raised:
+
+        @make_library(sources=[tmp_path / "k.cu"]).loop("k<<<1, 1>>>();")
+        def op(x: Matrix) -> Matrix: ...
+
+    first, line, inner, outer = str(raised.value).splitlines()
+    assert f"{tmp_path}/k.cu:2: inline assembly is not supported" in first
+    assert (line.strip(), inner.strip()) == ('asm("exit;");', f"in inner, called at {tmp_path}/k.cu:4")
+    assert outer.strip().startswith(f"in k, called at {__file__}:")
+
+
+def test_a_missing_header_is_named(make_library):
+    with pytest.raises(ow.DeclarationError, match=r"there is no header mine/tools\.h\. Add its folder"):
+
+        @make_library(code='#include "mine/tools.h"').loop("")
+        def op(x: Matrix) -> Matrix: ...
+
+
 def test_an_optional_tensor_is_no_number(lib):
-    with pytest.raises(ow.DeclarationError, match=r"as in shift\(\)"):
+    with pytest.raises(ow.DeclarationError, match="one index for each axis"):
 
         @lib.loop("out(i, 0) = x(i, 0) + shift;", over={"i": "n"})
         def op(x: Matrix, shift: Annotated[Tensor, ""] | None) -> Matrix: ...
@@ -103,14 +131,14 @@ def test_the_error_names_and_shows_the_line(lib):
         @lib.loop(
             """
             T y = 0;
-            y = new T;
+            goto end; end: ;
             """,
             over={},
         )
         def op(x: Matrix) -> Matrix: ...
 
-    assert str(raised.value).startswith(f"{lib.name}::op: {__file__}:{line}: `new` is not supported")
-    assert str(raised.value).endswith("\n    y = new T;")
+    assert str(raised.value).startswith(f"{lib.name}::op: {__file__}:{line}: `goto` is not supported")
+    assert str(raised.value).endswith("\n    goto end; end: ;")
 
 
 @pytest.mark.parametrize(

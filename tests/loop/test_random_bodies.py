@@ -42,10 +42,10 @@ def test_float32_matches_serial_cpp(make_library, compiler, seed):
     torch.testing.assert_close(op(*inputs, *others), serial_twin(op._spec)(*inputs, *others), rtol=1e-4, atol=1e-4)
 
 
-def test_serial_cpp_has_the_integers_and_the_zeros_of_a_body(make_library, compiler):
+def test_serial_cpp_has_the_zeros_and_the_mixed_types_of_a_body(make_library, compiler):
     code = """
     constexpr int primes[] = {1000003, 7};
-    inline int mix(int a, const int* by) { return a * by[0] * by[0] % by[1]; }
+    inline int mix(long a, const int* by) { return a * by[0] * by[0] % by[1]; }
     template <class T> void keep_best(T v, int j, T& best, int& at) {
       if (v > best) best = v, at = std::max(j, 0);
     }
@@ -56,7 +56,7 @@ def test_serial_cpp_has_the_integers_and_the_zeros_of_a_body(make_library, compi
         """
         T sums[m], best, row{i};
         int at;
-        auto large = 100000;
+        auto large = 100000L;
         for (int j = 0; j < m; ++j) keep_best(sums[j] += x(i, std::min(j, 2)), j, best, at);
         out(i) = std::max(best, 1e-1) + 10 * at + 100 * mix(i + 5, primes) + large * large % 7 + row;
         """,

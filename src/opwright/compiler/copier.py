@@ -90,7 +90,9 @@ class Copier:
         self.builder.append(Grow(self.buffer(grow.buffer), self[grow.size]))
 
     def check(self, check: Check) -> None:
-        self.builder.check(self[check.condition], *(p if isinstance(p, str) else self[p] for p in check.message))
+        if (condition := self[check.condition]) is not ir.TRUE:
+            message = tuple(part if isinstance(part, str) else self[part] for part in check.message)
+            self.builder.append(Check(condition, message, is_precondition=check.is_precondition))
 
     def action(self, action: Action) -> None:
         buffers = [self.buffer(each) for each in action.buffers]

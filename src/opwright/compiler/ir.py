@@ -87,6 +87,7 @@ class Buffer:
     ordered: bool = False  # additions to it must happen in the order written
     sharing: Sharing = Sharing.COMBINED
     is_covered: bool = False  # every element is assigned before any is read, so it need not start as zeros
+    is_dense: bool = False  # some of its axes are merged, so the tensor must be contiguous; see recover/axes.py
     copy_of: Buffer | None = None  # a scratch buffer starts as this input, or else as zeros
     memory: str = ""  # where a local array lies; see lower/memory.py and schedule/cuda/placement.py
     is_atomic: bool = False  # on CUDA, threads of one team may combine values into one element at once
@@ -156,6 +157,7 @@ class Check:
     condition: Value
     message: tuple[str | Value, ...]
     place: str = ""
+    is_precondition: bool = False  # it is invariant, and is made once before the items, even if there are none
 
 
 @dataclass(eq=False, repr=False)

@@ -6,7 +6,7 @@ import contextlib
 from collections.abc import Iterator
 
 from opwright.compiler.copier import Copier
-from opwright.compiler.ir import Procedure
+from opwright.compiler.ir import Check, Procedure
 
 
 class ItemLoops(Copier):
@@ -18,12 +18,19 @@ class ItemLoops(Copier):
 
     @contextlib.contextmanager
     def each_item(self) -> Iterator[None]:
+        for each in self.source.body.statements:
+            if isinstance(each, Check) and each.is_precondition:
+                self.builder.append(Check(each.condition, each.message, each.place))
         with contextlib.ExitStack() as loops:
             for item in self.source.items:
                 self.builder.place = ""
                 loop = loops.enter_context(self.builder.loop(item.attribute, item.name))
                 self.values[item], loop.is_parallel, loop.is_item = loop.index, True, True
             yield
+
+    def check(self, check: Check) -> None:
+        if not check.is_precondition:
+            super().check(check)
 
     def run(self) -> Procedure:
         with self.each_item():

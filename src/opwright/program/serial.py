@@ -35,6 +35,10 @@ def _zeroing_flags(family: str, version: tuple[int, ...]) -> tuple[str, ...]:
     return (zero,) if version >= (16,) else (zero, enable)
 
 
+def rounds_to_float(spec: Spec) -> bool:
+    return serial.names_float(spec, DECLARED[spec.qualified_name].sources.frozen().gathered)
+
+
 def serial_twin(spec: Spec) -> Callable[..., Any]:
     """A function of all the operator's arguments, on the CPU."""
     form, sources = spec.form, DECLARED[spec.qualified_name].sources

@@ -108,7 +108,10 @@ class Sources:
 
     def frozen(self) -> Sources:
         """With the helpers of a loop body read now, so that each derivative is made from the same text."""
-        return dataclasses.replace(self, gathered=self.gathered or gather(self._files("c++"), self.code, self.options))
+        if self.gathered:
+            return self
+        cuda = [path for path in self._files("cuda") if suffix(path) in CUDA]
+        return dataclasses.replace(self, gathered=gather(self._files("c++"), cuda, self.code, self.options))
 
     def _helpers_for(self, spec: Spec) -> Callable[[], Sequence[Text]]:
         return (lambda: self.frozen().gathered) if spec.form.is_analysed else self.helpers

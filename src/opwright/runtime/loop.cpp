@@ -108,15 +108,16 @@ class LoopCall {
     if (!tensor && buffer.copy_of >= 0 && !call_.tensors[nest_.buffers[buffer.copy_of].argument]) return;
     int64_t sizes[max_dims], strides[max_dims];
     const Sizes shape = tensor ? tensor.sizes : binding_.shape_of(parameter, sizes);
-    if (tensor && tensor.dtype == storage(buffer) && has_dense_rows(parameter, tensor, view.strides) &&
-        is_in_reach(tensor)) {
+    const bool is_dense = buffer.flags & Buffer::dense;
+    if (tensor && tensor.dtype == storage(buffer) && is_in_reach(tensor) &&
+        (is_dense ? tensor.is_contiguous() : has_dense_rows(parameter, tensor, view.strides))) {
       view.data = tensor.data;
       return;
     }
     int64_t distinct[max_dims];
     for (int32_t axis = 0; axis < parameter.shape.size; ++axis) {
       const Span span = span_of(parameter, shape.rank, axis);
-      bool repeats = axis + 1 < parameter.shape.size;
+      bool repeats = !is_dense && axis + 1 < parameter.shape.size;
       for (int64_t i = span.first; i < span.end; ++i) repeats &= shape[i] == 1 || !tensor || tensor.strides[i] == 0;
       for (int64_t i = span.first; i < span.end; ++i) distinct[i] = repeats && shape[i] ? 1 : shape[i];
     }

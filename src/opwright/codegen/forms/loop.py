@@ -121,7 +121,7 @@ def _buffers(spec: Spec, procedure: Procedure, name: str) -> str:
         optional = next((each for each in procedure.tensors if each.given and each.given is tensor.given), None)
         source = optional if is_seed else tensor.copy_of
         zeroed = is_seed if tensor.role is Role.INPUT else not tensor.is_covered
-        flags = _flags("Buffer", zeroed=zeroed, wide=tensor.wide, doubled=tensor.holds_doubles)
+        flags = _flags("Buffer", zeroed=zeroed, wide=tensor.wide, doubled=tensor.holds_doubles, dense=tensor.is_dense)
         argument = f"-1, {name}_scratch{i}" if is_scratch else f"{positions[tensor.name]}, nullptr"
         buffers.append(f"{{{argument}, {flags}, {procedure.tensors.index(source) if source else -1}}}")
     return "".join((*tables, array(f"Buffer {name}_buffers", buffers)))

@@ -146,14 +146,14 @@ class Printer:
 
     def stride(self, buffer: Buffer, axis: int) -> str:
         """Only an input may have gaps."""
-        if buffer.role is Role.INPUT and axis + 1 < len(buffer.shape):
+        if buffer.role is Role.INPUT and not buffer.is_dense and axis + 1 < len(buffer.shape):
             return self.from_call(
                 (buffer, axis),
                 "const int64_t",
                 f"{buffer.name}_stride",
                 lambda: f"{self._view(buffer)}.strides[{axis}]",
             )
-        return " * ".join(self[size] for size in buffer.shape[axis + 1 :] if buffer.role is not Role.INPUT) or "1L"
+        return " * ".join(self[size] for size in buffer.shape[axis + 1 :]) or "1L"
 
     def offset(self, buffer: Buffer, index: Sequence[Value]) -> str:
         """Of scalars, which may be for the first axes only."""

@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+import dataclasses
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 import torch
 
 from opwright.compiler import batching, ir, pipeline
 from opwright.compiler.builder import Builder
-from opwright.compiler.frontend.reader import Declaration, Name
-from opwright.compiler.frontend.scopes import Choice, Seed
+from opwright.compiler.copier import Copier
+from opwright.compiler.frontend import reader
+from opwright.compiler.frontend.intrinsics import Choice
+from opwright.compiler.frontend.reader import Declaration, Name, Seed
 from opwright.compiler.frontend.syntax import Source
 from opwright.compiler.ir import BOOL, INT, REAL, Buffer, Procedure, Role, Value
 from opwright.declare import expressions, shapes
@@ -21,9 +24,35 @@ from opwright.errors import DeclarationError
 
 _OPERATIONS = {"+": "add", "-": "sub", "*": "mul", "//": "floor_div", "%": "floor_mod", "min": "min", "max": "max"}
 _SCALARS = {"float": REAL, "int": INT, "bool": BOOL}
+_kept: dict[Hashable, Procedure] = {}
 
 
 def read(spec: Spec, body: Text, helpers: Sequence[Text], t_is_float: bool = True) -> Procedure:
+    """Each derivative and each variant asks again, so what the front end gave is kept."""
+    assert isinstance(spec.form, Loop)
+    signature = [
+        (each.name, each.kind.name, each.shape, each.dtype, each.optional, each.choices, each.length)
+        for each in (*spec.parameters, *spec.results)
+    ]
+    key = (
+        spec.qualified_name,
+        spec.form.body,
+        spec.form.over,
+        t_is_float,
+        *signature,
+        *(each.text for each in helpers),
+    )
+    try:
+        procedure = _kept.get(key) or reader.read(_declaration(spec, body, helpers, t_is_float))
+        _kept[key] = procedure
+        copier = Copier(procedure)
+        copier.buffers = {tensor: dataclasses.replace(tensor) for tensor in procedure.tensors}
+        return pipeline.normalise(copier.run())
+    except DeclarationError as error:
+        raise DeclarationError(f"{spec.qualified_name}: {error}") from None
+
+
+def _declaration(spec: Spec, body: Text, helpers: Sequence[Text], t_is_float: bool) -> Declaration:
     assert isinstance(spec.form, Loop)
     names: dict[str, Name] = {name: _symbol(name) for name in spec.symbols if not shapes.is_anonymous(name)}
     for each in spec.parameters:
@@ -33,10 +62,7 @@ def read(spec: Spec, body: Text, helpers: Sequence[Text], t_is_float: bool = Tru
     over = {name: _size(axis) for name, axis in spec.form.over}
     sources = [Source(each.text, each.file or "<code>", each.line) for each in helpers]
     source = Source(body.text, body.file or "<body>", body.line)
-    try:
-        return pipeline.read(Declaration(source, sources, over, names, REAL if t_is_float else INT))
-    except DeclarationError as error:
-        raise DeclarationError(f"{spec.qualified_name}: {error}") from None
+    return Declaration(source, sources, over, names, REAL if t_is_float else INT)
 
 
 def analysis(spec: Spec, place: Callable[[Text], Text], read_helpers: Callable[[], Sequence[Text]]) -> dict[str, Any]:
@@ -48,9 +74,14 @@ def analysis(spec: Spec, place: Callable[[Text], Text], read_helpers: Callable[[
     procedures = [read(spec, body, helpers, t_is_float) for t_is_float in kinds]
     has_one_precision = kinds == {True} and bool(spec.generic) and not has_double(spec)
     room = shaped.MAX_ARGUMENTS - 1 - len(spec.parameters) - len(spec.results) - len(spec.differentiable)
-    can_save = has_one_precision and spec.has_float_result and room > 0 and _counts_are_sizes(spec)
+    sizes = _item_sizes(spec, procedures[0])
+    can_save = has_one_precision and spec.has_float_result and room > 0 and sizes is not None
     saved = dict(list(pipeline.choose_saves(procedures[0]).items())[:room]) if can_save else {}
-    found = {"saved": list(saved), "integers": [number for number, type in saved.items() if type is INT]}
+    found: dict[str, Any] = {
+        "saved": list(saved),
+        "integers": [number for number, type in saved.items() if type is INT],
+    }
+    found |= {"items": sizes} if saved and not spec.form.over else {}
     return {**found, "batched": all(_is_batched(spec, procedure, found) for procedure in procedures)}
 
 
@@ -58,13 +89,15 @@ def has_double(spec: Spec) -> bool:
     return any(each.dtype is torch.float64 for each in (*spec.parameters, *spec.results))
 
 
-def _counts_are_sizes(spec: Spec) -> bool:
-    """Arithmetic could come to a negative size for the saves."""
-    assert isinstance(spec.form, Loop)
-    return all(axis.group or isinstance(axis.size, expressions.Name) for _, axis in spec.form.over)
+def _item_sizes(spec: Spec, procedure: Procedure) -> list[str] | None:
+    """The dimensions that count the items, if each is one. Arithmetic could come to a negative size for the saves."""
+    shown = [each.shape for each in spec.parameters if each.shape and not each.optional]
+    names = {_symbol(name): name for name in shapes.symbols(shown) if not shapes.is_anonymous(name)}
+    counts = [item.attribute for item in procedure.items]
+    return [names[count] for count in counts] if all(count in names for count in counts) else None
 
 
-def _is_batched(spec: Spec, procedure: Procedure, saves: dict[str, list[int]]) -> bool:
+def _is_batched(spec: Spec, procedure: Procedure, saves: dict[str, Any]) -> bool:
     assert isinstance(spec.form, Loop)
     try:
         group = shaped.batch_group(spec.form.with_analysis(spec, {**saves, "batched": False}))

@@ -8,10 +8,11 @@ from collections.abc import Sequence
 import torch
 
 from opwright.codegen.loop import reading
+from opwright.codegen.rewrite.declarations import declarations
+from opwright.codegen.rewrite.syntax import mask
 from opwright.codegen.text import cpp_type
-from opwright.compiler.frontend.arithmetic import builtin_function
-from opwright.compiler.frontend.definitions import Definitions
-from opwright.compiler.frontend.syntax import Source
+from opwright.compiler.frontend import functions
+from opwright.compiler.frontend.headers import INCLUDE, WITH_CUDA
 from opwright.declare import shapes
 from opwright.declare.forms.loop import Loop
 from opwright.declare.kinds import FLOAT, TENSOR
@@ -33,14 +34,7 @@ _TEMPLATE = """
   }}
 }}
 """
-_TOKEN = re.compile(
-    r"""
-    "(?:\\.|[^"\\\n])*" | \b(?:unsigned|signed|long|short)\s+int\b
-    | (?P<function>(?:::)?\b(?:std|ow)::(?P<name>max|min|clamp|rsqrt|sigmoid|detach)(?=\s*\())
-    | \.?\d(?:[eEpP][-+]|[\w.'])* | \w+
-    """,
-    re.VERBOSE,
-)
+_MIXED = re.compile(r"(?:::)?\b(?:std|ow)::(max|min|clamp|rsqrt|sigmoid|detach)(?=\s*\()")
 
 
 def dimensions(spec: Spec) -> list[str]:
@@ -49,39 +43,35 @@ def dimensions(spec: Spec) -> list[str]:
 
 
 def code(spec: Spec, helpers: Sequence[Text]) -> str:
-    """The helpers and the function. A helper with a math function's name is renamed, or the C library's could win."""
+    """The helpers and the function. As in a body, std::max and its kin take arguments of mixed types."""
     assert isinstance(spec.form, Loop)
-    definitions = Definitions(Source(each.text, str(i), 0) for i, each in enumerate(helpers))
-    used = {
-        (int(each.node.source.file), each.node.line + offset)
-        for each in definitions.reached_from(spec.form.body.text)
-        for offset in range(each.node.text.rstrip().count("\n") + 1)
-    }
-    lines = [
-        _widened(line) if (i, number) in used else line
-        for i, each in enumerate(helpers)
-        for number, line in enumerate(each.text.split("\n"))
-    ]
-    text = "\n".join((*lines, _function(spec)))
-    for name in filter(builtin_function, definitions.names):
-        text = re.sub(rf"(?<![\w.])(?<!std::)(?<!ow::)(?<!serial::functions::){name}(?=\s*[(<])", f"own_{name}", text)
+    library, body = _joined(helpers), spec.form.body.text
+    own = {each.name for each in declarations(mask(library)) if each.parameters and not each.owner}
+    text = _MIXED.sub(r"ow::serial::functions::\1", f"{library}\n{_function(spec, body)}")
+    for name in filter(functions.operation, own):  # or the C library's could win
+        text = re.sub(rf"(?<![\w.])(?<!std::)(?<!ow::)(?<!serial::functions::){name}(?=\s*[(<;])", f"own_{name}", text)
     return text
 
 
-def _widened(text: str) -> str:
-    """As in a body, `int` and whole numbers have 64 bits, and std::max and its kin take arguments of mixed types."""
-
-    def replace(token: re.Match[str]) -> str:
-        if token["function"]:
-            return f"ow::serial::functions::{token['name']}"
-        if re.fullmatch(r"\d[\d']*|0[xb][\da-f']+", token[0].lower()):
-            return token[0] + "L"
-        return "int64_t" if token[0] == "int" else token[0]
-
-    return _TOKEN.sub(replace, text)
+def names_float(spec: Spec, helpers: Sequence[Text]) -> bool:
+    """Then plain C++ may round to float what the operator holds in double."""
+    assert isinstance(spec.form, Loop)
+    return any(re.search(r"\bfloat\b", mask(each.text)) for each in (spec.form.body, *helpers))
 
 
-def _function(spec: Spec) -> str:
+def _joined(helpers: Sequence[Text]) -> str:
+    """The library's C++, with each of its files in the place where it is first included."""
+    first, *files, last = helpers
+    waiting = {each.file: each.text for each in files}
+    known = set(waiting)
+
+    def expanded(text: str) -> str:
+        return INCLUDE.sub(lambda line: expanded(waiting.pop(line[2], "")) if line[2] in known else line[0], text)
+
+    return expanded(re.sub(rf"(?s)#ifdef {WITH_CUDA}.*#else", "#if 1", first.text) + last.text)
+
+
+def _function(spec: Spec, body: str) -> str:
     assert isinstance(spec.form, Loop)
     items = len(spec.form.over)
     bindings = [f"const int64_t {name} = _ow_sizes({items + i});" for i, name in enumerate(dimensions(spec))]
@@ -106,7 +96,7 @@ def _function(spec: Spec) -> str:
             f"const int64_t {name} = _ow_item.index({i}, _ow_item.number);"
             for i, (name, _) in enumerate(spec.form.over)
         ),
-        body=_widened(spec.form.body.text),
+        body=body,
     )
 
 

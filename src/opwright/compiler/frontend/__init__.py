@@ -1,1 +1,1 @@
-"""Reads a body, which is a subset of C++, into SSA form."""
+"""Reads C++ and CUDA into the SSA form. clang decides what the code means; see docs/frontend.md."""

@@ -2,311 +2,335 @@
 
 from __future__ import annotations
 
-import re
-from typing import Protocol
+from collections.abc import Callable, Sequence
+from typing import Any
 
-from opwright.compiler import ir
-from opwright.compiler.frontend import arithmetic
-from opwright.compiler.frontend.arithmetic import CppType
-from opwright.compiler.frontend.scopes import Choice, Element, Meaning, Scopes, Seed, Variable
-from opwright.compiler.frontend.syntax import Node
-from opwright.compiler.ir import BOOL, FALSE, INT, ONE, REAL, TRUE, ZERO, Role, Value
+from opwright.compiler.frontend import calls, initialisation, intrinsics, operators, reals, variables
+from opwright.compiler.frontend.context import Context
+from opwright.compiler.frontend.operators import Term
+from opwright.compiler.frontend.syntax import FUNCTIONS, Node
+from opwright.compiler.frontend.types import CppType, Field, type_of
+from opwright.compiler.frontend.values import NULL, Operand, Place, Pointer, Refusal, Registers, Scalar, Single
+from opwright.compiler.ir import FALSE, ONE, REAL, TRUE, Value, constant
 
-_WORDS = {"and": "&&", "or": "||", "not_eq": "!=", "bitand": "&", "bitor": "|", "xor": "^"}
-_REMEDIES = {
-    "lambda_expression": "a lambda is not supported. Write a function template in the library's `code`",
-    "pointer_expression": "a pointer is not supported. Index the tensor, as in x(i, j), or the array, as in h[i]",
-    "new_expression": "`new` is not supported. Declare a local array, as in `T table[rows][cols];`",
-    "sizeof_expression": "sizeof is not supported. Use the name of the dimension",
-    "field_expression": "a member is not supported. Sizes go by the names of their dimensions",
-    "string_literal": "a string can only be compared with a Literal parameter, or be the message of OW_CHECK",
-    "initializer_list": "a list in braces can only start an array",
-}
-_FUNCTION_REMEDIES = {
-    "assert": 'Write OW_CHECK(condition, "message")',
-    **dict.fromkeys(("atomic_add", "atomicAdd"), "Write `out(j) += value;`, which any number of items may do"),
-    **dict.fromkeys(("fill", "fill_n", "memset"), "Write a loop; arrays and results start at zero"),
-}
+_CASTS = ("CSTYLE", "CXX_FUNCTIONAL", "CXX_STATIC", "CXX_REINTERPRET", "CXX_CONST")
+_LITERALS = ("INTEGER_LITERAL", "FLOATING_LITERAL", "CHARACTER_LITERAL", "CXX_BOOL_LITERAL_EXPR", "SIZE_OF_PACK_EXPR")
 
 
-class Library(Protocol):
-    """The helpers and constants of the library."""
+def evaluate(context: Context, node: Node, is_discarded: bool) -> Operand:
+    if node.kind == "CALL_EXPR":
+        return calls.call(context, node, is_discarded)
+    if is_discarded and node.kind in ("UNEXPOSED_EXPR", "PAREN_EXPR") and len(node.operands) == 1:
+        return context.evaluate(node.operands[0], is_discarded)
+    if node.kind == "UNARY_OPERATOR":
+        return _unary(context, node, is_discarded)
+    if node.kind not in _READERS:
+        what = node.kind.lower().removeprefix("cxx_").removesuffix("_expr").replace("_", " ")
+        raise Refusal(f"this {what} is not supported in a loop body")
+    return _READERS[node.kind](context, node)
 
-    def constant(self, node: Node) -> Meaning | None: ...
 
-    def alias(self, node: Node, name: str) -> CppType | None: ...
+def _constant(context: Context, node: Node) -> Scalar:
+    type = type_of(node)
+    if node.number is None or type.number is None:
+        raise Refusal(f"this {type.name} is not a constant of a supported type")
+    value = constant(node.number, type.number)
+    return Single(value) if type.number is REAL else value
 
-    def has_function(self, name: str, count: int) -> bool: ...
 
-    def call(self, node: Node, name: str, template_arguments: list[Node], arguments: list[Node]) -> Value | None: ...
+def _size(context: Context, node: Node) -> Scalar:
+    """sizeof, also of an array whose size is not a constant."""
+    if node.number is not None or not node.operands or type_of(node.operands[0]).kind != "array":
+        return _constant(context, node)
+    array, size = context.place(node.operands[0]), ONE
+    while array.type.kind == "array":
+        size = context.emit("mul", size, initialisation.count_of(array))
+        array = context.objects.element(array, constant(0))
+    return context.emit("mul", size, constant(array.type.size))
 
 
-class Expressions:
-    def __init__(self, scopes: Scopes, library: Library) -> None:
-        self.scopes, self.builder, self.library = scopes, scopes.builder, library
+def _name(context: Context, node: Node) -> Operand:
+    declaration = node.referenced
+    if declaration is None or declaration.kind in ("NON_TYPE_TEMPLATE_PARAMETER", "TEMPLATE_NON_TYPE_PARAMETER"):
+        return context.evaluate(node.operands[-1])  # a template's argument
+    if declaration.kind == "ENUM_CONSTANT_DECL":
+        return _constant(context, node)
+    if declaration.kind in FUNCTIONS:
+        return Place(context.opaque(declaration, declaration.name), type_of(node))
+    if not node.name and declaration.kind != "PARM_DECL" and node.operands:
+        return context.evaluate(node.operands[-1])
+    return variables.find(context, declaration, node)
 
-    def value(self, node: Node) -> Value:
-        return self.read(node, self.meaning(node))
 
-    def run(self, node: Node) -> None:
-        """An expression whose value is not used. So `out(i)++` only adds, and does not read."""
-        if node.kind == "cast_expression" and node["type"].text == "void":
-            self.run(node["value"])
-        elif node.kind == "update_expression":
-            self._update(node, is_used=False)
-        else:
-            self.meaning(node)
-
-    def condition(self, node: Node) -> Value:
-        meaning = self.meaning(node)
-        tensor = meaning.tensor if isinstance(meaning, Seed) else getattr(meaning, "buffer", None)
-        if tensor and not tensor.is_local and not getattr(meaning, "is_number", False):
-            if not tensor.given and len(self.scopes.frames) == 1 and isinstance(meaning, Element):
-                element = f"{tensor.name}({', '.join('i' * len(tensor.shape))})"
-                node.refuse(f"{tensor.name} is not optional, so this always holds. To test an element, write {element}")
-            return tensor.given or TRUE
-        return self.builder.convert(self.read(node, meaning), BOOL)
-
-    def integer(self, node: Node, role: str) -> Value:
-        value = self.value(node)
-        if value.type not in (INT, BOOL):
-            node.refuse(f"{role} must be an integer. Convert it, as in int(floor(x))")
-        return self.builder.convert(value, INT)
-
-    def type(self, node: Node) -> CppType | None:
-        text = re.sub(r"\b(const|typename)\b", "", node.text).strip()
-        if inner := re.fullmatch(r"ow::acc_t<\s*(\w+)\s*>", text):
-            text = inner[1]
-        found = self.scopes.find(text) or (text and (arithmetic.builtin_type(text) or self.library.alias(node, text)))
-        return found if isinstance(found, CppType) else None
-
-    def required_type(self, node: Node) -> CppType:
-        return self.type(node) or node.refuse(
-            f"the type {node.text} is not supported. Write T, int, bool or auto; an array is `T name[size];`"
-        )
-
-    def read(self, node: Node, meaning: Meaning | Value | None) -> Value:
-        match meaning:
-            case Value():
-                return meaning
-            case Variable():
-                return meaning.value
-            case Element(buffer, index, True):
-                return self.builder.load(buffer, index)
-            case Element(buffer):
-                example = "[i]" * len(buffer.shape) if buffer.is_local else f"({', '.join('i' * len(buffer.shape))})"
-                node.refuse(f"{buffer.name} needs an index for each axis, as in {buffer.name}{example}")
-        node.refuse(f"{node.text[:60]} is not a number")
-
-    def write(self, node: Node, place: Meaning | Value | None, value: Value) -> None:
-        if isinstance(place, Variable) and not place.is_const:
-            return place.assign(arithmetic.cast(self.builder, node, value, place.type))
-        element = self._writable(node, place)
-        value = arithmetic.cast(self.builder, node, value, element.type or CppType(element.buffer.type))
-        self.builder.store(element.buffer, element.index, value)
-        return None
-
-    def meaning(self, node: Node) -> Meaning | Value | None:
-        """Runs the expression. A variable or an element is not read yet, so that it can be assigned."""
-        self.scopes.check_limits(node)
-        self.builder.place = node.place
-        node = node.without_parentheses()
-        match node.kind:
-            case "number_literal":
-                return arithmetic.literal(node)
-            case "true" | "false":
-                return TRUE if node.kind == "true" else FALSE
-            case "identifier" | "qualified_identifier" | "type_descriptor":
-                return self._name(node)
-            case "unary_expression":
-                if node["operator"].text in ("!", "not"):
-                    return self.builder.emit("not", self.condition(node["argument"]))
-                return arithmetic.unary(self.builder, node, node["operator"].text, self.value(node["argument"]))
-            case "binary_expression":
-                return self._binary(node)
-            case "conditional_expression":
-                return self._choose(node, self.condition(node["condition"]), node["consequence"], node["alternative"])
-            case "comma_expression":
-                self.run(node["left"])
-                return self.meaning(node["right"])
-            case "assignment_expression":
-                value = self.value(node["right"])
-                place = self.meaning(node["left"])
-                self._assign(node, node["left"], place, node["operator"].text.removesuffix("="), value)
-                return place
-            case "update_expression":
-                return self._update(node)
-            case "subscript_expression":
-                return self._subscript(node)
-            case "call_expression":
-                return self._call(node)
-            case "cast_expression":
-                return self._cast(node, self.required_type(node["type"]), [node["value"]])
-            case "compound_literal_expression":
-                return self._cast(node, self.required_type(node["type"]), node["value"].children)
-        node.refuse(_REMEDIES.get(node.kind, f"this {node.kind.replace('_', ' ')} is not supported in a loop body"))
-
-    def _writable(self, node: Node, place: Meaning | Value | None) -> Element:
-        if isinstance(place, Variable):
-            node.refuse(f"{place.name} cannot be changed. Copy it into a variable of your own")
-        if not isinstance(place, Element) or not place.is_number:
-            node.refuse("only a variable, or one element of a result or an array, can be assigned")
-        if place.buffer.role is Role.INPUT:
-            node.refuse(f"{place.buffer.name} is an input, so it cannot be changed. Write to a result or a local array")
-        return place
-
-    def _name(self, node: Node) -> Meaning | Value:
-        found = self.scopes.find(node.text) or self.library.constant(node) or arithmetic.CONSTANTS.get(node.text)
-        if found is None:
-            known = ", ".join(self.scopes.frames[0].scopes[0])
-            hint = f"A body has {known}, and its own variables" if len(self.scopes.frames) == 1 else "Pass it in"
-            node.refuse(f"{node.text} is not declared. {hint}")
-        return found
-
-    def _binary(self, node: Node) -> Value:
-        left, right = node["left"], node["right"]
-        operator = _WORDS.get(node["operator"].text, node["operator"].text)
-        if operator == "&&":
-            return self._choose(node, self.condition(left), right, FALSE)
-        if operator == "||":
-            return self._choose(node, self.condition(left), TRUE, right)
-        if operator in ("==", "!=") and "string_literal" in (left.kind, right.kind):
-            name, string = (right, left) if left.kind == "string_literal" else (left, right)
-            choice, text = self.meaning(name), self._string(string)
-            if not isinstance(choice, Choice) or text not in choice.choices:
-                node.refuse(f"{string.text} is not a choice of a Literal parameter {name.text}")
-            equal = ir.argument(BOOL, "is", choice.name, text)
-            return equal if operator == "==" else self.builder.emit("not", equal)
-        if left.kind == "parenthesized_expression" and self.type(left.without_parentheses()):
-            node.refuse(f"write this cast as {left.without_parentheses().text}(...)")
-        first = self.value(left)
-        return arithmetic.binary(self.builder, node, operator, first, self.value(right))
-
-    def _choose(self, node: Node, condition: Value, *arms: Node | Value) -> Value:
-        """`?:`, or a logical operator if one arm is a constant. Only the chosen arm runs."""
-        is_logical = any(isinstance(arm, Value) for arm in arms)
-
-        def run(arm: Node | Value) -> Value:
-            return arm if isinstance(arm, Value) else self.condition(arm) if is_logical else self.value(arm)
-
-        chosen = self.scopes.branch(node, condition, lambda: run(arms[0]), lambda: run(arms[1]))
-        assert chosen
-        return chosen
-
-    def _assign(self, node: Node, target: Node, place: Meaning | Value | None, operator: str, value: Value) -> None:
-        if isinstance(place, Element) and place.buffer.role is Role.OUTPUT and operator in ("+", "-"):
-            buffer = self._writable(node, place).buffer
-            if buffer.type is BOOL or (buffer.type is INT and value.type not in (INT, BOOL)):
-                node.refuse(
-                    f"{operator}= on {buffer.name} needs a result of a floating dtype, or integers on both sides"
-                )
-            value = self.builder.convert(value, buffer.type)
-            value = self.builder.emit("neg", value) if operator == "-" else value
-            self.builder.store(buffer, place.index, value, "add")
-            return
-        if operator:
-            value = arithmetic.binary(self.builder, node, operator, self.read(target, place), value)
-        self.write(node, place, value)
-
-    def _update(self, node: Node, is_used: bool = True) -> Meaning | Value | None:
-        target, operator = node["argument"], node["operator"].text
-        place = self.meaning(target)
-        before = self.read(target, place) if is_used and not node.text.startswith(operator) else None
-        self._assign(node, target, place, operator[0], ONE)
-        return before or place
-
-    def _subscript(self, node: Node) -> Element | Value:
-        array, indices = self.meaning(node["argument"]), node["indices"].children
-        if isinstance(array, Element) and not array.buffer.is_local:
-            node.refuse(f"a tensor takes round brackets, as in {array.buffer.name}(i, j)")
-        if len(indices) != 1:
-            node.refuse("an array takes a pair of brackets for each axis, as in table[i][j]")
-        index = self.integer(indices[0], "an index")
-        if isinstance(array, Element) and not array.is_number:
-            is_number = len(array.index) + 1 == len(array.buffer.shape)
-            return Element(array.buffer, (*array.index, index), is_number, array.type)
-        if not isinstance(array, tuple):
-            node.refuse(f"{node['argument'].text} is not an array")
-        emit = self.builder.emit
-        inside = emit("and", emit("le", ZERO, index), emit("lt", index, ir.constant(len(array))))
-        self.builder.check(inside, "index ", index, f" is out of range for a tuple of {len(array)} items.")
-        item = array[0]
-        for position, other in enumerate(array):
-            item = emit("select", emit("eq", index, ir.constant(position)), other, item)
-        return item
-
-    def _cast(self, node: Node, type: CppType, arguments: list[Node]) -> Value:
-        if len(arguments) > 1:
-            node.refuse("a cast takes one value")
-        read = self.condition if type.type is BOOL else self.value
-        return arithmetic.cast(self.builder, node, read(arguments[0]) if arguments else ZERO, type)
-
-    def _call(self, node: Node) -> Element | Value | None:
-        function, arguments = node["function"].without_parentheses(), node["arguments"].children
-        if type := self.type(function):
-            return self._cast(node, type, arguments)
-        if function.kind == "field_expression":
-            return self._member(node, function, arguments)
-        name = re.sub(r"<.*>|\s", "", function.text, flags=re.DOTALL)
-        lists = [each for each in function.descendants() if each.kind == "template_argument_list"]
-        template_arguments = lists[0].children if lists else []
-        if (local := self.scopes.find(name)) is not None:
-            return self._element(node, name, local, arguments)
-        if self.library.has_function(name, len(arguments)):
-            return self.library.call(node, name, template_arguments, arguments)
-        if name == "static_cast" and template_arguments:
-            return self._cast(node, self.required_type(template_arguments[0]), arguments)
-        if name.startswith("std::numeric_limits::") and template_arguments:
-            return arithmetic.limit(node, self.required_type(template_arguments[0]), name.rpartition(":")[2])
-        if name == "OW_CHECK":
-            if len(arguments) != 2 or arguments[1].kind not in ("string_literal", "concatenated_string"):
-                node.refuse('write OW_CHECK(condition, "message")')
-            self.builder.check(self.condition(arguments[0]), self._string(arguments[1]))
-            return None
-        if name in ("swap", "std::swap") and len(arguments) == 2:
-            places = [self.meaning(each) for each in arguments]
-            if any(isinstance(place, Element) and not place.is_number for place in places):
-                node.refuse("arrays cannot be swapped. Swap their elements in a loop, or index one array by `t % 2`")
-            for place, value in zip(reversed(places), list(map(self.read, arguments, places)), strict=True):
-                self.write(node, place, value)
-            return None
-        remedy = _FUNCTION_REMEDIES.get(name.rpartition(":")[2])
-        builtin = arithmetic.builtin_function(name) or node.refuse(
-            f"{name} is neither a math function nor defined in the library's `code` or `sources`"
-            + (f". {remedy}" if remedy else "")
-        )
-        if len(arguments) == 1 and arguments[0].kind == "initializer_list":
-            arguments = arguments[0].children
-        values = [self.value(each) for each in arguments]
-        if template_arguments:
-            values = [arithmetic.cast(self.builder, node, v, self.required_type(template_arguments[0])) for v in values]
-        return arithmetic.function(self.builder, node, builtin, values)
-
-    def _element(self, node: Node, name: str, tensor: Meaning, arguments: list[Node]) -> Element:
-        if not isinstance(tensor, Element) or tensor.is_number:
-            node.refuse(f"{name} is neither a tensor nor a function here")
-        if tensor.buffer.is_local:
-            node.refuse(f"an array takes square brackets, as in {name}[i]")
-        if len(arguments) != len(tensor.buffer.shape):
-            node.refuse(
-                f"{name} takes one index for each of its {len(tensor.buffer.shape)} axes; got {len(arguments)}. "
-                "A *group is one axis"
+def _member(context: Context, node: Node) -> Operand:
+    declaration = node.referenced
+    assert declaration
+    if declaration.kind != "FIELD_DECL":
+        return _name(context, node)
+    if "field" not in node.memo:
+        if declaration.cursor.is_bitfield():
+            raise Refusal(f"the bit-field {declaration.name} is not supported. Use a whole integer")
+        offset, owner = declaration.cursor.get_field_offsetof() // 8, declaration.parent
+        while owner and owner.is_anonymous and owner.parent:
+            offset += next(
+                f.offset
+                for f in type_of(owner.parent).fields
+                if f.type.kind == "record" and f.type.declaration is owner
             )
-        return Element(tensor.buffer, tuple(self.integer(each, "an index") for each in arguments), is_number=True)
+            owner = owner.parent
+        node.memo["field"] = Field(declaration, offset, type_of(declaration))
+    return variables.member(context, calls.owner(context, node), node.memo["field"])
 
-    def _member(self, node: Node, member: Node, arguments: list[Node]) -> Value:
-        owner, name = self.meaning(member["argument"]), member["field"].text
-        if isinstance(owner, Seed) and name in ("uniform", "normal") and len(arguments) == 1:
-            counter = self.integer(arguments[0], "a counter")
-            return self.builder.emit(name, self.builder.load(owner.tensor, ()), counter, type=REAL)
-        if isinstance(owner, Element) and not owner.buffer.is_local and name == "size" and len(arguments) == 1:
-            axis, shape = self.integer(arguments[0], "an axis").number, owner.buffer.shape
-            if axis is not None and -len(shape) <= axis < len(shape):
-                size: Value = shape[axis]
-                return self.builder.emit("select", owner.buffer.given or TRUE, size, ZERO)
-        node.refuse(_REMEDIES["field_expression"])
 
-    def _string(self, node: Node) -> str:
-        escapes = {"n": "\n", "t": "\t"}
-        parts = [each for each in node.descendants() if each.kind in ("string_content", "escape_sequence")]
-        return "".join(p.text if p.kind == "string_content" else escapes.get(p.text[1:], p.text[1:]) for p in parts)
+def _subscript(context: Context, node: Node) -> Place:
+    base, index = node.operands if type_of(node.operands[0]).number is None else node.operands[::-1]
+    decays = base.kind == "UNEXPOSED_EXPR" and type_of(base.operands[0]).kind == "array"
+    array = context.evaluate(base.operands[0] if decays else base)
+    if isinstance(array, Place) and array.type.kind == "array":
+        return context.objects.element(array, context.integer(index))
+    pointer = context.read(array)
+    assert isinstance(pointer, Pointer)
+    return Place(context.objects.advance(pointer, context.integer(index), type_of(node).size), type_of(node))
+
+
+def _implicit(context: Context, node: Node) -> Operand:
+    """A conversion, or something else that libclang has no kind for."""
+    type = type_of(node)
+    if not node.operands:
+        if type.kind == "array":  # __func__
+            return Place(context.opaque(context.frame.function.name, "a string"), type)
+        if type.is_scalar:
+            return _constant(context, node) if node.number and type.number else context.objects.zero(type)
+        return _list(context, node)
+    if type.number and type_of(node.operands[-1]).kind in ("void", "other") and node.number is not None:
+        return _constant(context, node)
+    if len(node.operands) > 1:
+        if node.operands[0].kind == "STRING_LITERAL":
+            return context.evaluate(node.operands[0])
+        return _constant(context, node)
+    child = node.operands[0]
+    source = type_of(child)
+    if (
+        type.is_scalar
+        and not type.is_const
+        and child.unwrapped().kind == "CONDITIONAL_OPERATOR"
+        and source.layout == type.layout
+    ):
+        inner = child
+        while inner.kind == "PAREN_EXPR":
+            inner = inner.operands[0]
+        if inner.kind == "CONDITIONAL_OPERATOR":
+            return _conditional(context, inner, is_read=True)
+    operand = context.evaluate(child)
+    if type.kind == "record" and source.kind == "array" and isinstance(operand, Place):  # a std::initializer_list
+        made = context.temporary(node, type)
+        context.objects.store(context.field(made, "data_"), operand.pointer)
+        context.objects.store(context.field(made, "size_"), constant(source.count))
+        return made
+    # Reading an object drops its `const`, so where that is there, this only qualifies it.
+    if isinstance(operand, Place) and (
+        not type.is_scalar or ((type.is_const or type.is_volatile) and operand.type.layout == type.layout)
+    ):
+        return _as(operand, type)
+    if type.kind == "void":
+        return None
+    if type.layout == ("int", 4, False) and source.layout == ("int", 8, False) and _is_index_arithmetic(context, child):
+        return context.read(operand)
+    return _converted(context, context.read(operand), source, type)
+
+
+def _converted(context: Context, scalar: Scalar, source: CppType, to: CppType) -> Scalar:
+    if source.kind == to.kind == "pointer":
+        _check_bases(source.inner, to.inner)
+    return context.convert(scalar, source, to)
+
+
+def _as(place: Place, type: CppType) -> Place:
+    _check_bases(place.type, type)
+    return place if place.type.kind == type.kind == "array" else Place(place.pointer, type)
+
+
+def _check_bases(source: CppType, to: CppType) -> None:
+    if source.kind == to.kind == "record" and not source.is_class(to):
+        for part in (*source.parts, *to.parts):
+            if part.kind == "record" and (
+                len(part.bases) > 1
+                or any(m.kind == "CXX_METHOD" and m.cursor.is_virtual_method() for m in part.members)
+            ):
+                raise Refusal(f"{part.name} has virtual functions or several base classes, which is not supported")
+
+
+def _is_index_arithmetic(context: Context, node: Node) -> bool:
+    """Whether it would be arithmetic on `int`, which stays 64-bit, if the body's own indices and sizes were `int`."""
+    if node.kind == "PAREN_EXPR" or (node.kind == "BINARY_OPERATOR" and node.operator in ("+", "-", "*")):
+        return all(_is_index_arithmetic(context, each) for each in node.operands)
+    inner = node.operands[0] if node.kind == "UNEXPOSED_EXPR" and node.operands else None
+    if inner and type_of(inner).layout == ("int", 4, False):
+        return abs(inner.number or 0) <= 2**16
+    return bool(inner and inner.kind == "DECL_REF_EXPR" and inner.referenced and "size" in inner.referenced.annotations)
+
+
+def _cast(context: Context, node: Node) -> Operand:
+    type, child = type_of(node), node.operands[-1]
+    if type.kind == "void":
+        context.evaluate(child, is_discarded=True)
+        return None
+    if child.kind == "UNEXPOSED_EXPR" and len(child.operands) == 1 and type.is_scalar:
+        inner = type_of(child.operands[0])
+        child = child.operands[0] if inner.number and inner.layout != type.layout else child  # clang's own conversion
+    operand = context.evaluate(child)
+    if isinstance(operand, Place) and not (type.kind == "pointer" and operand.type.kind in ("array", "function")):
+        return _as(operand, type)  # to a reference, or a class
+    scalar = _converted(context, context.read(operand), type_of(child), type)
+    return (
+        reals.for_variable(context.builder, scalar, type)
+        if type.is_floating and not isinstance(scalar, Pointer)
+        else scalar
+    )
+
+
+def _list(context: Context, node: Node) -> Operand:
+    type = type_of(node)
+    if type.kind == "void":
+        raise Refusal("a list in braces cannot stand here. Write its type before it")
+    if (
+        type.kind == "record"
+        and len(node.operands) == 1
+        and type_of(node.operands[0]).is_class(type)
+        and initialisation.constructor_of(node.operands[0])
+    ):
+        return context.evaluate(node.operands[0])
+    place = (
+        context.objects.registers(context.state.key(node), "", type)
+        if type.kind == "array" and len(type.leaves) <= 64
+        else context.temporary(node, type)
+    )
+    initialisation.initialise(context, place, node)
+    return context.read(place) if type.is_scalar else place
+
+
+def _unary(context: Context, node: Node, is_discarded: bool) -> Operand:
+    operator, child = node.operator, node.operands[0]
+    if operator == "*":
+        return Place(context.pointer(child), type_of(node))
+    if operator == "&":
+        return context.place(child).pointer
+    if operator == "!":
+        return context.emit("not", context.condition(child))
+    if operator in ("+", "-", "~"):
+        return operators.unary(context, operator, operators.term(context, child))
+    if operator[-1] not in "+-":
+        raise Refusal(f"the operator {operator} is not supported")
+    place = context.place(child)
+    before = context.read(place) if operator[0] == "x" and not is_discarded else None
+    operators.update(context, place, operator[-1], Term(ONE, place.type))
+    return place if before is None else before
+
+
+def _binary(context: Context, node: Node) -> Operand:
+    operator, (left, right) = node.operator, node.operands
+    if operator == ",":
+        context.evaluate(left, is_discarded=True)
+        return context.evaluate(right)
+    if operator == "&&":
+        return context.state.branch(context.condition(left), lambda: context.condition(right), lambda: FALSE)
+    if operator == "||":
+        return context.state.branch(context.condition(left), lambda: TRUE, lambda: context.condition(right))
+    if operator == "=":
+        scalar, place = context.scalar(right), context.place(left)
+        context.objects.store(place, scalar)
+        return place
+    if node.kind == "COMPOUND_ASSIGNMENT_OPERATOR":
+        term, place = operators.term(context, right), context.place(left)
+        operators.update(context, place, operator[:-1], term)
+        return place
+    return operators.binary(context, operator, operators.term(context, left), operators.term(context, right))
+
+
+def _conditional(context: Context, node: Node, is_read: bool = False) -> Operand:
+    """Only the chosen arm runs. Between two objects it gives an object, unless that is read at once."""
+    test, *arms = node.operands
+    type, condition, depth = type_of(node), context.condition(test), len(context.state.regions)
+    if condition.number is not None and not type.is_floating:
+        operand = context.evaluate(arms[not condition.number])
+        return context.read(operand) if is_read else operand
+    are_objects: list[bool] = []
+    spare = context.temporary(node, type) if type.kind == "record" else None
+
+    def run(arm: Node) -> Scalar | None:
+        operand = context.evaluate(arm)
+        if not isinstance(operand, Place) or is_read:
+            return operand and context.read(operand)
+        are_objects.append(True)
+        storages = [each.storage for each in operand.pointer.targets]
+        if spare and any(isinstance(each, Registers) and each.depth > depth for each in storages):
+            context.objects.copy(spare, operand)
+            return spare.pointer
+        return operand.pointer
+
+    def unify(own: Any, both: Sequence[Any]) -> Any:
+        if not type.is_floating or own is None or are_objects:
+            return own
+        terms = [Term(each, type, operators.is_declared_double(node)) for each in both if each is not None]
+        return reals.convert(context.builder, own, operators.precision(terms, type))
+
+    result = context.state.branch(condition, lambda: run(arms[0]), lambda: run(arms[1]), unify)
+    return Place(result, type) if are_objects and isinstance(result, Pointer) else result
+
+
+def _new(context: Context, node: Node) -> Pointer:
+    element, operands = type_of(node).inner, list(node.operands)
+    if node.text.replace(" ", "").startswith("new("):
+        raise Refusal("a placement `new` is not supported. Assign to the object")
+    is_array = "[" in node.text.partition("(")[0].partition("{")[0] or bool(
+        operands and type_of(operands[-1]).kind == "array"
+    )
+    if not node.text.startswith("new") and not is_array:  # in a macro
+        is_array = bool(operands) and type_of(operands[-1]).layout == ("int", 8, True) != element.layout
+    initialiser = operands.pop() if operands and (type_of(operands[-1]).kind == "array" or not is_array) else None
+    count: Value = context.integer(operands[-1]) if is_array else ONE
+    first = Place(intrinsics.new(context, node, element, count), element)
+
+    def at(index: Value) -> Place:
+        return Place(context.objects.advance(first.pointer, index, element.size), element)
+
+    if initialiser and not is_array:
+        initialisation.initialise(context, first, initialiser)
+    elif initialiser and initialiser.kind == "INIT_LIST_EXPR" and initialiser.operands:
+        if not element.is_scalar:
+            raise Refusal("a list cannot start a new array of structs. Assign its elements")
+        for i, item in enumerate(initialiser.operands):
+            initialisation.initialise(context, at(constant(i)), item)
+    elif initialisation.needs_default(element):
+        initialisation.repeat(context, count, lambda index: initialisation.by_default(context, at(index)), first)
+    return first.pointer
+
+
+def _throw(context: Context, node: Node) -> None:
+    texts = [each.string for each in node.descendants() if each.kind == "STRING_LITERAL"]
+    intrinsics.fail(context, FALSE, "...".join(texts) or "the code threw an exception.")
+
+
+_READERS: dict[str, Callable[[Context, Node], Operand]] = {
+    **dict.fromkeys(_LITERALS, _constant),
+    **{f"{name}_CAST_EXPR": _cast for name in _CASTS},
+    "CXX_UNARY_EXPR": _size,
+    "STRING_LITERAL": lambda context, node: Place(context.opaque(node.string, "a string"), type_of(node)),
+    "CXX_NULL_PTR_LITERAL_EXPR": lambda context, node: NULL,
+    "GNU_NULL_EXPR": lambda context, node: constant(0),
+    "CXX_THIS_EXPR": lambda context, node: context.frame.this,
+    "PAREN_EXPR": lambda context, node: context.evaluate(node.operands[0]),
+    "DECL_REF_EXPR": _name,
+    "MEMBER_REF_EXPR": _member,
+    "ARRAY_SUBSCRIPT_EXPR": _subscript,
+    "UNEXPOSED_EXPR": _implicit,
+    "INIT_LIST_EXPR": _list,
+    "COMPOUND_LITERAL_EXPR": lambda context, node: context.evaluate(node.operands[-1]),
+    "BINARY_OPERATOR": _binary,
+    "COMPOUND_ASSIGNMENT_OPERATOR": _binary,
+    "CONDITIONAL_OPERATOR": _conditional,
+    "LAMBDA_EXPR": variables.closure,
+    "CXX_NEW_EXPR": _new,
+    "CXX_DELETE_EXPR": lambda context, node: None,
+    "CXX_THROW_EXPR": _throw,
+}

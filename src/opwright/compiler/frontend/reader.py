@@ -1,35 +1,47 @@
-"""Reads a whole body, with the helpers that it calls written out in place."""
+"""Reads a whole body, with all that it calls written out in place."""
 
 from __future__ import annotations
 
-import re
-from collections.abc import Iterable, Mapping
+import contextlib
+import sys
+import threading
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from opwright.compiler import ir
-from opwright.compiler.builder import Builder
-from opwright.compiler.frontend import arithmetic, declarations
-from opwright.compiler.frontend.arithmetic import CppType
-from opwright.compiler.frontend.definitions import ALIASES, Definition, Definitions, declared_name
-from opwright.compiler.frontend.expressions import Expressions
-from opwright.compiler.frontend.scopes import Choice, Element, Meaning, Scopes, Seed, Variable
-from opwright.compiler.frontend.statements import Statements
-from opwright.compiler.frontend.syntax import Node, Source, parse_body
-from opwright.compiler.ir import TRUE, Buffer, Procedure, Type, Value
+from opwright.compiler import dead_code, ir
+from opwright.compiler.frontend import calls, expressions, launches, statements, tensors, unit
+from opwright.compiler.frontend.context import Context
+from opwright.compiler.frontend.headers import WITH_CUDA
+from opwright.compiler.frontend.intrinsics import Choice
+from opwright.compiler.frontend.state import Knowledge, State
+from opwright.compiler.frontend.syntax import Node, Source
+from opwright.compiler.frontend.types import type_of
+from opwright.compiler.frontend.values import Memory, Operand, Place, Refusal
+from opwright.compiler.ir import BOOL, INT, REAL, Buffer, Procedure, Role, Type, Value
+from opwright.compiler.recover import barriers, recovery
+from opwright.compiler.recover.proofs import Prover
 from opwright.errors import DeclarationError
 
-MAX_CHARACTERS = 30_000
-MAX_CALL_DEPTH = 16
-MAX_CALLS = 2000
-# The text of a macro means the same wherever it is put only if no operator beside it can take it apart.
-_SELF_CONTAINED = ("number_literal", "identifier", "unary_expression", "parenthesized_expression")
+MAX_CHARACTERS = 30_000  # of the body itself
+MAX_OPERATIONS = 8_000  # that are not dead
+MAX_STEPS = 300_000  # expressions and statements in one pass, with calls written out
+MAX_NESTING = 1000  # of those
+MAX_PASSES = 64
+
+_CPP = {REAL: "float", INT: "long", BOOL: "bool"}
+_lock = threading.Lock()  # a parsed unit is shared, and builds run in threads
+
+
+class Seed(NamedTuple):
+    tensor: Buffer
+
 
 Name = Value | Buffer | Choice | Seed | tuple[Value, ...]
 
 
 class Declaration(NamedTuple):
     body: Source
-    helpers: Iterable[Source]
+    helpers: Sequence[Source]
     over: Mapping[str, Value]  # each index, and its count
     names: Mapping[str, Name]  # dimensions, parameters and results
     t: Type  # what `T` means
@@ -39,203 +51,170 @@ def read(declaration: Declaration) -> Procedure:
     body = declaration.body
     if len(body.text) > MAX_CHARACTERS:
         raise DeclarationError(
-            f"{body.file}:{body.line}: a body may have {MAX_CHARACTERS} characters. Split the operator."
+            f"{body.file}:{body.line}: a body may have {MAX_CHARACTERS} characters. Move its code to `code`."
         )
+    with _lock:
+        limit = sys.getrecursionlimit()
+        sys.setrecursionlimit(limit + 12 * MAX_NESTING)
+        try:
+            reader, procedure = _read_with_any_files(declaration)
+            marks = recovery.Marks(reader.objects.views, reader.barriers, reader.thread_loops)
+            procedure = recovery.recover(procedure, marks, reader.state.prover)
+        except barriers.UnevenArray as error:
+            problem = f"the array {error} lives across a barrier, so all threads must give it one size"
+            raise DeclarationError(f"{body.file}:{body.line}: {problem}.") from None
+        finally:
+            sys.setrecursionlimit(limit)
+    dead_code.prune(procedure)
+    if len(procedure.statements()) > MAX_OPERATIONS:
+        raise DeclarationError(f"{body.file}:{body.line}: {_too_large()}.")
+    return procedure
+
+
+def _too_large() -> str:
+    return f"a body may have {MAX_OPERATIONS} operations, with its calls written out. Split the operator"
+
+
+def _read_with_any_files(declaration: Declaration) -> tuple[_Reader, Procedure]:
+    """A library's CUDA files may define again what its C++ files do. Then the C++ files alone may serve."""
     try:
-        return _Reader(Definitions(declaration.helpers)).body(declaration)
-    except RecursionError:
-        raise DeclarationError(
-            f"{body.file}:{body.line}: an expression or a block is nested too deeply. Name its parts with variables."
-        ) from None
+        return _read(declaration, with_cuda=True)
+    except DeclarationError as error:
+        if any(WITH_CUDA in each.text for each in declaration.helpers):
+            with contextlib.suppress(DeclarationError):
+                return _read(declaration, with_cuda=False)
+        raise error from None
 
 
-class _Reader:
-    def __init__(self, definitions: Definitions) -> None:
-        self.definitions = definitions
-        self.builder = Builder()
-        self.scopes = Scopes(self.builder)
-        self.expressions = Expressions(self.scopes, self)
-        self.statements = Statements(self.expressions, self._takes_references)
-        self._constants: dict[Node, Meaning] = {}
-        self._calls = 0
+def _read(declaration: Declaration, with_cuda: bool) -> tuple[_Reader, Procedure]:
+    """Reads until a pass learns nothing; see state.py."""
+    probes: tuple[str, ...] = ()
+    knowledge, helpers = Knowledge(), tuple(declaration.helpers)
+    for _ in range(MAX_PASSES):
+        parsed = unit.parse(declaration.body, helpers, with_cuda, _head(declaration), probes)
+        reader, knowledge.has_grown = _Reader(parsed, knowledge, declaration), False
+        try:
+            procedure = reader.body()
+        except unit.NeedsProbe as needed:
+            probes, knowledge = (*probes, str(needed)), Knowledge()
+            continue
+        except Refusal as refusal:
+            if not knowledge.has_grown or reader.is_exhausted:
+                reader.refuse(str(refusal))
+            continue
+        for key, adoption in reader.adoptions.items() if not knowledge.has_grown else ():
+            knowledge.learn(("adopted", key), adoption)
+        if not knowledge.has_grown:
+            return reader, procedure
+    raise DeclarationError(f"{declaration.body.file}:{declaration.body.line}: {_too_large()}.")
 
-    def body(self, declaration: Declaration) -> Procedure:
-        items = [self.builder.item(name, count) for name, count in declaration.over.items()]
-        tensors = []
-        with self.scopes.call(()) as frame:
-            frame.scopes[0]["T"] = CppType(declaration.t, "T")
-            for name, meaning in {**{item.name: item for item in items}, **declaration.names}.items():
-                if isinstance(meaning, Value):
-                    frame.scopes[0][name] = Variable(name, CppType(meaning.type), meaning, is_const=True)
-                else:
-                    frame.scopes[0][name] = Element(meaning) if isinstance(meaning, Buffer) else meaning
-                if isinstance(meaning, Buffer | Seed):
-                    tensors.append(meaning if isinstance(meaning, Buffer) else meaning.tensor)
-            with self.scopes.scope():
-                self.statements.sequence(parse_body(declaration.body).children)
-        return Procedure(items, self.builder.root, tensors)
 
-    def constant(self, node: Node) -> Meaning | None:
-        found = self._find(node, node.text)
-        if not found or found[0].is_function:
-            return None
-        definition = found[0]
-        if definition.declarator not in self._constants:
-            with self.builder.branch(self.builder.root), self.scopes.call(definition.namespace):
-                self._check_depth(node)
-                self._constants[definition.declarator] = self._constant(node, definition, len(found))
-        return self._constants[definition.declarator]
+def _head(declaration: Declaration) -> str:
+    """Opens the function whose parameters are the names that a body has."""
+    names = {**declaration.over, **declaration.names}
+    parameters = []
+    for name, meaning in names.items():
+        if isinstance(meaning, Buffer):
+            element = (
+                "T" if meaning.type is declaration.t else "__ow_real" if meaning.type is REAL else _CPP[meaning.type]
+            )
+            type = f"ow::Tensor<{element}, {len(meaning.shape)}>"
+        elif isinstance(meaning, Value):
+            is_size = name in declaration.over or (meaning.op == "argument" and meaning.attribute[0] == "size")
+            type = f"{'OW_SIZE ' if is_size else ''}const {'__ow_real' if meaning.type is REAL else _CPP[meaning.type]}"
+        elif isinstance(meaning, Choice | Seed):
+            type = "const std::string" if isinstance(meaning, Choice) else "const ow::Seed"
+        else:
+            type = f"const ow::Integers<{len(meaning)}>"
+        parameters.append(f"{type} {name}")
+    undefined = "".join(f"#undef {name}\n" for name in ("T", *names))
+    alias = f"using T = {'__ow_real' if declaration.t is REAL else 'long'};"
+    return f"{undefined}namespace __ow {{ {alias}\nvoid __ow_body({', '.join(parameters)}) {{{{"
 
-    def _constant(self, use: Node, definition: Definition, count: int) -> Meaning:
-        node = definition.node
-        if node.kind == "declaration" and count == 1 and declarations.is_const(node) and not definition.template:
-            node.check_syntax()
-            return declarations.declare(self.expressions, node, definition.declarator)[1]
-        text = re.sub(r"//.*", "", value.text).strip() if (value := node.get("value")) else ""
-        if node.kind == "preproc_def" and count == 1 and text:
-            source = Source(f"return {text};", node.source.file, node.line)
-            expression = parse_body(source).children[0].children[0]
-            if expression.kind in _SELF_CONTAINED:
-                return declarations.copy(self.expressions, use, "", self.expressions.value(expression), None, True)
-        use.refuse(f"{use.text} is not a plain constant. Define it as `constexpr int {use.text} = ...;`")
 
-    def alias(self, node: Node, name: str) -> CppType | None:
-        found = self.definitions.find(name, self.scopes.frame.namespace)
-        if not found or found[0].node.kind not in ALIASES:
-            return None
-        definition = self._find(node, name)[0]
-        with self.scopes.call(definition.namespace):
-            return self.expressions.required_type(definition.node["type"])
-
-    def has_function(self, name: str, count: int) -> bool:
-        found = self.definitions.find(name, self.scopes.frame.namespace)
-        is_builtin = arithmetic.builtin_function(name)
-        return any(not is_builtin or not each.is_function or _takes(each, count) for each in found)
-
-    def call(self, node: Node, name: str, template_arguments: list[Node], arguments: list[Node]) -> Value | None:
-        self._check_depth(node)
-        given: list[Meaning | Value] = []
-        for each in arguments:
-            given.append(self.expressions.meaning(each) or each.refuse("this has no value"))
-        explicit = [
-            self.expressions.type(each) or self.expressions.integer(each, "this") for each in template_arguments
+class _Reader(Context):
+    def __init__(self, parsed: unit.Unit, knowledge: Knowledge, declaration: Declaration) -> None:
+        self._declaration = declaration
+        named = declaration.names.values()
+        self._tensors = [
+            each.tensor if isinstance(each, Seed) else each for each in named if isinstance(each, Buffer | Seed)
         ]
-        definition = self._overload(node, name, given)
-        definition.node.check_syntax()
-        for view in (each for each in definition.parameters if re.search(r"\b(Strided)?(In|Out)\s*<", each.text)):
-            view.refuse(
-                "a loop body's tensor is not a kernel's view. Make its type a template parameter, as in "
-                "`template <class X> auto first(const X& x)`"
-            )
-        with self.scopes.call(definition.namespace) as frame:
-            self._bind_template(node, definition, explicit, given)
-            for position, parameter in enumerate(definition.parameters):
-                source = arguments[position] if position < len(given) else parameter["default_value"]
-                meaning = given[position] if position < len(given) else self.expressions.value(source)
-                self._bind_parameter(source, parameter, meaning)
-            returns = definition.node["type"]
-            if returns.text != "void":
-                frame.result_type = None if returns.text == "auto" else self.expressions.required_type(returns)
-                frame.results = {type: self.scopes.variable("", CppType(type), ir.constant(0, type)) for type in Type}
-            self.statements.sequence(definition.node["body"].children)
-            if not frame.result_type:
-                return None
-            if frame.returned.value is not TRUE:
-                self.builder.check(frame.returned.value, f"{name} reached its end without returning a value.")
-            return frame.results[frame.result_type.type].value
+        sizes = [size for tensor in self._tensors if not tensor.given for size in tensor.shape]
+        super().__init__(parsed, State(knowledge, Prover(sizes)), _arguments([*sizes, *declaration.over.values()]))
+        self.results = {each.name: each for each in self._tensors if each.role is Role.OUTPUT}
+        self.objects.barrier = lambda: launches.barrier(self)
+        self._steps = self._nesting = 0
 
-    def _check_depth(self, node: Node) -> None:
-        self._calls += 1
-        if len(self.scopes.frames) > MAX_CALL_DEPTH or self._calls > MAX_CALLS:
-            node.refuse(
-                f"a body may make {MAX_CALLS} calls of helpers, {MAX_CALL_DEPTH} deep. Replace recursion by a loop"
-            )
+    @property
+    def is_exhausted(self) -> bool:
+        return self._steps > MAX_STEPS // 4
 
-    def _find(self, node: Node, name: str) -> list[Definition]:
-        found = self.definitions.find(name, self.scopes.frame.namespace)
-        if any(each.conditional for each in found):
-            node.refuse(f"{name} is defined inside #if, and a body is read without the preprocessor. Move it out")
-        return found
-
-    def _overload(self, node: Node, name: str, given: list[Meaning | Value]) -> Definition:
-        found = self._find(node, name)
-        if not all(each.is_function and each.declarator.kind == "function_declarator" for each in found):
-            node.refuse(f"{name} is not a function that returns a value or void. Define it as one, in place of a macro")
-        fitting = [each for each in found if _takes(each, len(given))]
-        if not fitting:
-            node.refuse(f"no {name} takes {len(given)} arguments")
-        if len(fitting) > 1:  # as in C++, an exact match beats a template
-            types = [_type_of(each) for each in given]
-            declared = [[arithmetic.builtin_type(p["type"].text) for p in each.parameters] for each in fitting]
-            fitting = [
-                each
-                for each, own in zip(fitting, declared, strict=True)
-                if all(a is None or a.type is b for a, b in zip(own, types, strict=False))
-                or any(a and a.type is ir.DOUBLE and b is ir.REAL for a, b in zip(own, types, strict=False))
-            ]
-            fitting = [each for each in fitting if not each.template] or fitting
-        if len(fitting) != 1:
-            node.refuse(f"{name} has several definitions that could be meant here. Give them different names")
-        return fitting[0]
-
-    def _bind_template(
-        self, node: Node, definition: Definition, explicit: list[CppType | Value], given: list[Meaning | Value]
-    ) -> None:
-        for position, parameter in enumerate(definition.template.children if definition.template else ()):
-            named = parameter.get("declarator") or next(iter(parameter.children), None)
-            name = named.text if named else ""
-            chosen = explicit[position] if position < len(explicit) else _deduce(name, definition, given)
-            if chosen is None and (default := parameter.get("default_type") or parameter.get("default_value")):
-                chosen = self.expressions.type(default) or self.expressions.integer(default, "this")
-            if chosen is None:
-                node.refuse(
-                    f"the template parameter {name} does not follow from the arguments. Give it, as in helper<T>(x)"
+    def body(self) -> Procedure:
+        declaration = self._declaration
+        items = [self.builder.item(name, count) for name, count in declaration.over.items()]
+        meanings = {**{item.name: item for item in items}, **declaration.names}
+        function = self.unit.entry(["T", *meanings])
+        places = [self._parameter(*pair) for pair in zip(function.arguments, meanings.values(), strict=True)]
+        calls.invoke(self, function, places)
+        for variable, place in self.globals.items():
+            memory = place.pointer.targets[0].storage
+            if isinstance(memory, Memory) and not variable.initialiser and memory.key not in self.objects.written:
+                self.locate(variable)
+                raise Refusal(
+                    f"nothing that the body runs gives {variable.name} a value. Call cudaMemcpyToSymbol in it"
                 )
-            meaning = Variable(name, CppType(ir.INT), chosen, True) if isinstance(chosen, Value) else chosen
-            self.scopes.bind(parameter, name, meaning)
+        return Procedure(items, self.builder.root, [*self._tensors, *self.objects.aliases.values()])
 
-    def _bind_parameter(self, source: Node, parameter: Node, meaning: Meaning | Value) -> None:
-        declarator = parameter.get("declarator")
-        if declarator is None or (name := declared_name(declarator)) is None:
-            return
-        if not isinstance(meaning, Value | Variable) and not (isinstance(meaning, Element) and meaning.is_number):
-            return self.scopes.bind(parameter, name, meaning)  # a tensor, an array or a row, which is never copied
-        type = None if parameter["type"].text == "auto" else self.expressions.required_type(parameter["type"])
-        if declarator.kind == "reference_declarator":
-            return self.scopes.bind(
-                parameter, name, declarations.refer(self.expressions, source, meaning, type, parameter)
-            )
-        if declarator.kind != "identifier":
-            source.refuse(f"{name} is a pointer or an array, so it needs an array or a row of one")
-        value = self.expressions.read(source, meaning)
-        return self.scopes.bind(parameter, name, declarations.copy(self.expressions, source, name, value, type, False))
+    def _parameter(self, node: Node, meaning: Name) -> Place:
+        place = self.temporary(node, type_of(node), name=node.name)
+        if isinstance(meaning, Value):
+            self.objects.store(place, meaning)
+        elif isinstance(meaning, Buffer | Seed):
+            tensors.bind(self, place, meaning if isinstance(meaning, Buffer) else meaning.tensor)
+        elif isinstance(meaning, Choice):
+            self.objects.store(self.field(place, "text_"), self.opaque(meaning, meaning.name))
+        else:
+            for i, value in enumerate(meaning):
+                self.objects.store(self.objects.element(self.field(place, "elements_"), ir.constant(i)), value)
+        return place
 
-    def _takes_references(self, function: Node) -> bool:
-        name = re.sub(r"<.*>|\s", "", function.text, flags=re.DOTALL)
-        found = [each for each in self.definitions.find(name, self.scopes.frame.namespace) if each.is_function]
-        parameters = (each for definition in found for each in definition.parameters)
-        return name.endswith("swap") or any("&" in each.text and not declarations.is_const(each) for each in parameters)
+    def _enter(self, node: Node) -> None:
+        self.locate(node)
+        self._steps += 1
+        self._nesting += 1
+        if self._steps > MAX_STEPS or self.builder.size > 6 * MAX_OPERATIONS:
+            self._steps = MAX_STEPS
+            raise Refusal(_too_large())
+        if self._nesting > MAX_NESTING:
+            raise Refusal("this is nested too deeply. Name its parts with variables, or replace recursion by a loop")
+
+    def evaluate(self, node: Node, is_discarded: bool = False) -> Operand:
+        outer = self.node
+        self._enter(node)
+        operand = expressions.evaluate(self, node, is_discarded)
+        self._nesting -= 1
+        if outer and outer is not self.node:
+            self.locate(outer)
+        return operand
+
+    def execute(self, node: Node) -> None:
+        self._enter(node)
+        self.unit.enter(node)
+        statements.execute(self, node)
+        self._nesting -= 1
+
+    def construct(self, place: Place, constructor: Node, arguments: Sequence[Node | Place]) -> None:
+        calls.construct(self, place, constructor, arguments)
+
+    def refuse(self, problem: str) -> None:
+        frames = [each for each in reversed(self.frames) if each.site and not self.is_stand_in(each.function)]
+        chain = [
+            f"in {each.function.name}, called at {self.unit.place(each.site.position)}" for each in frames if each.site
+        ]
+        position = self.node.position if self.node else self.unit.start
+        self.unit.refuse(position, problem, chain if len(chain) <= 12 else [*chain[:8], "...", *chain[-3:]])
 
 
-def _takes(definition: Definition, count: int) -> bool:
-    parameters = definition.parameters
-    return sum(each.kind == "parameter_declaration" for each in parameters) <= count <= len(parameters)
-
-
-def _deduce(name: str, definition: Definition, given: list[Meaning | Value]) -> CppType | Value | None:
-    """A template parameter, from the type of an argument or from the size of an array, as in `T (&a)[N]`."""
-    pairs = list(zip(definition.parameters, given, strict=False))
-    for declared, each in pairs:
-        sizes = [part.get("size") for part in declared.descendants() if part.kind == "array_declarator"]
-        shape = each.buffer.shape if isinstance(each, Element) else ()
-        for size, actual in zip(sizes, reversed(shape), strict=False):
-            if size and size.text == name:
-                return actual
-    types = {_type_of(each) for declared, each in pairs if declared["type"].text == name}
-    return next((CppType(type) for type in Type if type in types), None)
-
-
-def _type_of(meaning: Meaning | Value) -> Type:
-    if isinstance(meaning, Value | Variable):
-        return meaning.type if isinstance(meaning, Value) else meaning.type.type
-    return meaning.buffer.type if isinstance(meaning, Element) else ir.INT
+def _arguments(sizes: Sequence[Value]) -> set[Value]:
+    """The integer parameters that the sizes are made of."""
+    return {found for size in sizes for found in ({size} if size.op == "argument" else _arguments(size.args))}

@@ -2,173 +2,121 @@
 
 from __future__ import annotations
 
+import functools
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
-from opwright.compiler.frontend import arithmetic, counting, declarations
-from opwright.compiler.frontend.arithmetic import CppType
-from opwright.compiler.frontend.expressions import Expressions
-from opwright.compiler.frontend.scopes import Variable
+from opwright.compiler.frontend import calls, loops, variables
+from opwright.compiler.frontend.context import Context
 from opwright.compiler.frontend.syntax import Node
-from opwright.compiler.ir import FALSE, TRUE, Value
+from opwright.compiler.frontend.types import type_of
+from opwright.compiler.frontend.values import Refusal
+from opwright.compiler.ir import FALSE, TRUE, Value, constant
 
 _REMEDIES = {
-    "switch_statement": "`switch` is not supported. Write `if` and `else if`",
-    "goto_statement": "`goto` is not supported. Write `break`, `continue` or `return`",
-    "labeled_statement": "a label is not supported. Write `break`, `continue` or `return`",
-    "for_range_loop": "a range-based `for` is not supported. Write `for (int i = 0; i < n; ++i)`",
-    "throw_statement": '`throw` is not supported. Write OW_CHECK(condition, "message")',
-    "try_statement": '`try` is not supported. Write OW_CHECK(condition, "message")',
-    "struct_specifier": "a struct is not supported. Declare a variable for each member",
-    "function_definition": "a function cannot be defined in a body. Put it in the library's `code`",
-    "preproc": "the preprocessor is not supported in a body. Write `const int n = 4;`, or an `if`",
+    "GOTO_STMT": "`goto` is not supported. Write `break`, `continue` or `return`",
+    "CXX_TRY_STMT": "`try` is not supported. Test the condition with `if`",
+    "ASM_STMT": "inline assembly is not supported. Write it as C++",
+    **dict.fromkeys(("CASE_STMT", "DEFAULT_STMT"), "a `case` inside another statement is not supported. Move it out"),
 }
 
 
-class Statements:
-    def __init__(self, expressions: Expressions, takes_references: Callable[[Node], bool]) -> None:
-        self.expressions, self.scopes, self.builder = expressions, expressions.scopes, expressions.builder
-        self._takes_references = takes_references
+def execute(context: Context, node: Node) -> None:
+    match node.kind:
+        case _ if node.is_expression:
+            context.evaluate(node, is_discarded=True)
+        case "COMPOUND_STMT" | "UNEXPOSED_STMT" | "LABEL_STMT" | "NULL_STMT":  # the second has an attribute or a pragma
+            _sequence(context, [each for each in node.children if each.is_statement])
+        case "DECL_STMT":
+            for each in node.children:
+                variables.declare(context, each)
+        case "IF_STMT":
+            _if(context, node)
+        case "SWITCH_STMT":
+            _switch(context, node)
+        case "FOR_STMT":
+            loops.for_loop(context, node)
+        case "CXX_FOR_RANGE_STMT":
+            loops.range_for(context, node)
+        case "WHILE_STMT":
+            *declared, test, body = node.children
+            loops.uncounted(context, context.state.key(node), loops.Parts(test, None, body, True, *declared))
+        case "DO_STMT":
+            body, test = node.children
+            loops.uncounted(context, context.state.key(node), loops.Parts(test, None, body, False))
+        case "BREAK_STMT":
+            context.leave("loop", "switch")
+        case "CONTINUE_STMT":
+            context.leave("iteration")
+        case "RETURN_STMT":
+            for each in node.operands:
+                calls.give_back(context, each)
+            context.leave("function")
+        case _:
+            raise Refusal(_REMEDIES.get(node.kind, "this statement is not supported in a loop body"))
 
-    def sequence(self, nodes: Sequence[Node]) -> None:
-        skipping = self.scopes.frame.skipping
-        for position, node in enumerate(nodes):
-            if skipping.value is not FALSE:
-                return self._unless(node, skipping, lambda: self.sequence(nodes[position:]))  # noqa: B023
-            self._statement(node)
-        return None
 
-    def _unless(self, node: Node, flag: Variable, run: Callable[[], None]) -> None:
-        """Reads more statements, which run where an early exit has not set the flag."""
+def _sequence(context: Context, nodes: Sequence[Node]) -> None:
+    flag = context.frame.exits[-1].flag
+    for position, node in enumerate(nodes):
+        if flag.content is not FALSE:
+            return context.unless_left(functools.partial(_sequence, context, nodes[position:]))
+        context.execute(node)
+    return None
 
-        def cleared() -> None:
-            frame = self.scopes.frame
-            for each in filter(None, (flag, frame.broken, frame.returned)):  # each is set only with the one before
-                each.value = FALSE
-            run()
 
-        if flag.value is FALSE:
-            run()
-        elif flag.value is not TRUE:
-            self.scopes.branch(node, self.builder.emit("not", flag.value), cleared)
+def _head(context: Context, node: Node) -> list[Node]:
+    """Runs what is declared in the brackets of an `if` or a `switch`. Returns the condition and what follows it."""
+    declared = [each for each in node.children if each.kind == "VAR_DECL"]
+    parts = [each for each in node.children if each.kind != "VAR_DECL"]
+    between = re.sub(r"//.*|/\*(?s:.*?)\*/", "", node.text_between(parts[0].extent[1], parts[1].extent[0]))
+    is_condition = parts[0].is_expression and (node.kind == "SWITCH_STMT" or type_of(parts[0]).kind == "bool")
+    if len(parts) > (3 if node.kind == "IF_STMT" else 2) or not is_condition or between.strip().startswith(";"):
+        context.execute(parts.pop(0))
+    for each in declared:
+        variables.declare(context, each)
+    return parts
 
-    def _statement(self, node: Node) -> None:
-        frame = self.scopes.frame
-        match node.kind:
-            case "compound_statement":
-                with self.scopes.scope():
-                    self.sequence(node.children)
-            case "expression_statement":
-                for child in node.children:
-                    self.expressions.run(child)
-            case "declaration":
-                for declarator in node.all("declarator"):
-                    self.scopes.bind(declarator, *declarations.declare(self.expressions, node, declarator))
-            case "alias_declaration":
-                self.scopes.bind(node, node["name"].text, self.expressions.required_type(node["type"]))
-            case "type_definition" if [each.kind for each in node.all("declarator")] == ["type_identifier"]:
-                self.scopes.bind(node, node["declarator"].text, self.expressions.required_type(node["type"]))
-            case "using_declaration" if re.search(r"\b(std|ow)\b", node.text):
-                pass  # its math functions are those that a body has anyway
-            case "if_statement":
-                self._if(node)
-            case "for_statement" | "while_statement" | "do_statement":
-                with self.scopes.scope():
-                    self._loop(node)
-            case "break_statement" | "continue_statement":
-                if frame.broken is None:
-                    node.refuse("this is not inside a loop. To end the item, write `return;`")
-                frame.skipping.value, frame.broken.value = TRUE, TRUE if node.kind == "break_statement" else FALSE
-            case "return_statement":
-                self._return(node)
-            case _:
-                kind = "preproc" if node.kind.startswith("preproc") else node.kind
-                node.refuse(_REMEDIES.get(kind, f"this {kind.replace('_', ' ')} is not supported in a loop body"))
 
-    def _if(self, node: Node) -> None:
-        test, other = node["condition"], node.get("alternative")
-        if test.get("initializer") or test["value"].kind == "declaration":
-            test.refuse("a declaration in a condition is not supported. Put it before the `if`")
-        self.scopes.branch(
-            node,
-            self.expressions.condition(test),
-            lambda: self._statement(node["consequence"]),
-            lambda: self.sequence(other.children if other else ()),
-        )
+def _if(context: Context, node: Node) -> None:
+    test, then, *otherwise = _head(context, node)
+    is_constexpr = node.memo.setdefault(
+        "constexpr",
+        test.number if type_of(test).kind == "bool" and re.match(r"if\s+constexpr", node.text[:20]) else None,
+    )
+    condition = context.condition(test) if is_constexpr is None else TRUE if is_constexpr else FALSE
+    context.state.branch(condition, lambda: context.execute(then), lambda: _sequence(context, otherwise))
+    context.locate(node)
 
-    def _return(self, node: Node) -> None:
-        frame = self.scopes.frame
-        if bool(node.children) != bool(frame.results):
-            if len(self.scopes.frames) == 1:
-                node.refuse("a body returns no value. Assign it, as in `out(i) = y;`")
-            node.refuse("this `return` does not fit the type of its function")
-        if node.children:
-            value = self.expressions.value(node.children[0])
-            type = frame.result_type = frame.result_type or CppType(value.type)
-            frame.results[type.type].value = arithmetic.cast(self.builder, node, value, type)
-        for flag in (frame.skipping, frame.returned, frame.broken):
-            if flag:
-                flag.value = TRUE
 
-    def _loop(self, node: Node) -> None:
-        scopes, builder, frame = self.scopes, self.builder, self.scopes.frame
-        if start := node.get("initializer"):
-            self._statement(start) if start.kind == "declaration" else self.expressions.run(start)
-        test, update, body = node.get("condition"), node.get("update"), node["body"]
-        counter = counting.counter(self.expressions, node, self._assigned)
-        changed = self._assigned(*(each for each in (test, update, body) if each))
-        if any(each.kind == "return_statement" for each in body.descendants()):
-            changed |= {frame.returned, *frame.results.values()}
-        before = {variable: variable.value for variable in scopes.variables}
-        outer, broken = frame.broken, scopes.flag("broken")
+def _switch(context: Context, node: Node) -> None:
+    """Each run of statements after a label is entered through its label, or from the run before it."""
+    test, body = _head(context, node)
+    selector, emit = context.integer(test), context.emit
+    runs: list[tuple[list[Value | None], list[Node]]] = []
+    for statement in body.children if body.kind == "COMPOUND_STMT" else [body]:
+        labels: list[Value | None] = []
+        while statement.kind in ("CASE_STMT", "DEFAULT_STMT"):
+            *values, statement = statement.children
+            if len(values) > 1:
+                raise Refusal("a range of cases is not supported. List them")
+            labels.append(emit("eq", selector, constant(values[0].number)) if values else None)
+        if labels:
+            runs.append((labels, []))
+        runs[-1][1].append(statement) if runs else context.execute(statement) if statement.kind == "DECL_STMT" else None
+    either = functools.partial(emit, "or")
+    unmatched = emit("not", functools.reduce(either, (each for labels, _ in runs for each in labels if each), FALSE))
+    falls = context.state.flag("falls")
 
-        def stop_unless(condition: Value) -> None:
-            broken.value = builder.emit("not", condition)
+    def run(statements: list[Node]) -> None:
+        for each in context.frame.exits:  # only one that was not left can be entered
+            context.state.write(each.flag, FALSE)
+        with context.exit("switch") as left:
+            _sequence(context, statements)
+            assert isinstance(left.content, Value)
+            context.state.write(falls, emit("not", left.content))
 
-        def advance() -> None:
-            if update:
-                self.expressions.run(update)
-            if test and node.kind == "do_statement":
-                stop_unless(self.expressions.condition(test))
-
-        def iterate() -> None:
-            with scopes.scope():
-                self._statement(body)
-            frame.skipping.value = FALSE
-            self._unless(node, broken, advance)
-
-        with builder.loop(counter and counter.iterations, "" if not counter else counter.variable.name) as loop:
-            scopes.check_limits(node)
-            frame.broken = broken
-            carried = {each: builder.carry(loop, each.value, each.name) for each in before if each in changed}
-            for variable, each in carried.items():
-                variable.value = FALSE if variable is frame.returned else each.value
-            if counter:
-                counter.variable.assign(
-                    builder.emit("add", counter.start, builder.emit("mul", loop.index, counter.step))
-                )
-            elif test and node.kind != "do_statement":
-                stop_unless(self.expressions.condition(test))
-            self._unless(node, broken, iterate)
-            for variable, each in carried.items():
-                each.next = variable.value
-            loop.proceed = builder.emit("not", broken.value)
-        for variable, value in before.items():
-            assert variable in carried or variable.value is value or variable is frame.skipping, variable.name
-            variable.value = carried[variable].result if variable in carried else value
-        frame.broken = outer
-        for flag in filter(None, (frame.skipping, outer)):
-            flag.value = frame.returned.value
-
-    def _assigned(self, *nodes: Node) -> set[Variable]:
-        """The variables of enclosing scopes that these nodes may change, going by their names."""
-        targets: list[Node] = []
-        for node in (each for root in nodes for each in root.descendants()):
-            if node.kind in ("assignment_expression", "update_expression"):
-                targets.append(node.get("left") or node["argument"])
-            elif node.kind == "call_expression" and self._takes_references(node["function"]):
-                targets += node["arguments"].children
-            elif node.kind == "init_declarator" and node["declarator"].kind == "reference_declarator":
-                targets.append(node["value"])
-        names = {target.without_parentheses().text for target in targets}
-        return {each for each in map(self.scopes.find, names) if isinstance(each, Variable) and not each.is_const}
+    for labels, statements in runs:
+        assert isinstance(falls.content, Value)
+        entered = functools.reduce(either, (each or unmatched for each in labels), falls.content)
+        context.state.branch(entered, functools.partial(run, statements))

@@ -1,23 +1,23 @@
-"""Parses C++ with tree-sitter, and words the errors that name a line."""
+"""The nodes of clang's syntax tree. This is the only module that calls libclang."""
 
 from __future__ import annotations
 
+import ast
+import ctypes
 import functools
-import re
-from collections.abc import Iterator
-from typing import NamedTuple, NoReturn
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
 
-import tree_sitter
-import tree_sitter_cpp
+from clang import cindex  # type: ignore[import-untyped]
 
 from opwright.errors import DeclarationError
 
-# tree-sitter does not know these markers, and they change no meaning.
-_MARKERS = re.compile(
-    r"\b(OW_INLINE|OW_HOST_DEVICE|__host__|__device__|__forceinline__|__restrict__)\b|^[ \t]*#[ \t]*pragma\b.*",
-    re.MULTILINE,
-)
-_TYPE_NAME = re.compile(rb"\b(?:class|typename|using)\s+(\w+)\s*[=,>]")
+# In the order of libclang's enumerations.
+_BINARY = "? .* ->* * / % + - << >> <=> < > <= >= == != & ^ | && || = *= /= %= += -= <<= >>= &= ^= |= ,"
+_UNARY = "? x++ x-- ++ -- & * + - ~ ! __real __imag __extension__ co_await"
+_EXPRESSIONS, _STATEMENTS = range(100, 200), range(200, 300)
+FUNCTIONS = ("FUNCTION_DECL", "CXX_METHOD", "CONSTRUCTOR", "DESTRUCTOR", "CONVERSION_FUNCTION")
+RECORDS = ("STRUCT_DECL", "CLASS_DECL", "UNION_DECL")
 
 
 class Source(NamedTuple):
@@ -26,112 +26,258 @@ class Source(NamedTuple):
     line: int  # where the text starts
 
 
-class Node:
-    """A node of the syntax tree, which knows its source."""
+class Position(NamedTuple):
+    """For text that comes from a macro, where the macro is used."""
 
-    def __init__(self, node: tree_sitter.Node, source: Source) -> None:
-        self._node, self.source = node, source
-        self.kind = node.type
+    file: str
+    line: int
+    offset: int  # in bytes
 
-    @property
-    def text(self) -> str:
-        return (self._node.text or b"").decode(errors="replace")
 
-    @property
-    def children(self) -> list[Node]:
-        return [Node(child, self.source) for child in self._node.named_children if child.type != "comment"]
-
-    @property
-    def line(self) -> int:
-        return self.source.line + self._node.start_point[0]
+class Diagnostic(NamedTuple):
+    message: str
+    is_fatal: bool  # clang read no further
+    positions: list[Position]  # of the error, and then of its notes
+    notes: list[str]
 
     @property
-    def place(self) -> str:
-        return f"{self.source.file}:{self.line}"
-
-    def get(self, field: str) -> Node | None:
-        child = self._node.child_by_field_name(field)
-        return Node(child, self.source) if child else None
-
-    def __getitem__(self, field: str) -> Node:
-        return self.get(field) or self.refuse("this is not in the subset of C++ that a loop body may use")
-
-    def all(self, field: str) -> list[Node]:
-        return [Node(child, self.source) for child in self._node.children_by_field_name(field)]
-
-    def descendants(self) -> Iterator[Node]:
-        """This node and all below it."""
-        return (Node(node, self.source) for node in _descendants(self._node))
-
-    def without_parentheses(self) -> Node:
-        is_wrapped = self.kind in ("parenthesized_expression", "condition_clause") and len(self.children) == 1
-        return self.children[0].without_parentheses() if is_wrapped else self
-
-    def check_syntax(self) -> None:
-        for node in _descendants(self._node) if self._node.has_error else ():
-            if node.is_missing:
-                Node(node, self.source).refuse(f"this is not valid C++. Is a {node.type} missing?")
-            if node.is_error:
-                Node(node, self.source).refuse("this is not valid C++, or it relies on a macro")
-
-    def refuse(self, problem: str) -> NoReturn:
-        lines = self.source.text.split("\n")
-        line = lines[min(self._node.start_point[0], len(lines) - 1)].strip()
-        end = "" if problem.endswith("?") else "."
-        raise DeclarationError(f"{self.place}: {problem}{end}\n    {line[:200]}")
-
-
-def parse_file(source: Source) -> Node:
-    return Node(_parse(source.text), source)
-
-
-def parse_body(source: Source) -> Node:
-    """The statements, as one block."""
-    root = Node(_parse(f"void body() {{ {source.text}\n}}"), source)
-    root.check_syntax()
-    if len(root.children) > 1:
-        root.children[1].refuse("a brace before this closes the body. Remove it")
-    return root.children[0]["body"]
-
-
-def _parse(text: str) -> tree_sitter.Node:
-    data = _MARKERS.sub("", text).encode(errors="replace")
-    root = tree_sitter.Parser(_language()).parse(data).root_node
-    types = {b"T", *_TYPE_NAME.findall(data)}
-    insertions = [each for node in _descendants(root) for each in _clarified(node, data, types)]
-    for position, inserted in sorted(insertions, reverse=True):
-        data = data[:position] + inserted + data[position:]
-    return tree_sitter.Parser(_language()).parse(data).root_node if insertions else root
-
-
-def _clarified(node: tree_sitter.Node, data: bytes, types: set[bytes]) -> list[tuple[int, bytes]]:
-    """The parser has no table of names, so it guesses which are types. These insertions rule out a wrong guess."""
-    misread = None
-    if node.type == "template_function" and re.search(rb"&&|\|\||\?", node.text or b""):  # a < b && c > (d)
-        misread = node.children[0]
-    elif node.type == "cast_expression" and re.match(rb"\(\s*\w+\s*\)\s*[-+*&]", node.text or b""):  # (a) - b
-        name = node.named_children[0]
-        misread = name if name.children[0].type == "type_identifier" and name.text not in types else None
-    elif node.type == "parenthesized_expression" and (node.text or b"")[1:-1].strip() in types:  # (T) - 1
-        return [(node.start_byte + 1, b"const ")] if data[node.end_byte :].lstrip()[:1] in (b"-", b"+") else []
-    elif node.type == "function_declarator" and _is_local(node.parent):  # T b(a);
-        given = node.named_children[1].named_children
-        misread = given[0] if len(given) == 1 and not re.search(rb"\w\s+\w|[*&]$", given[0].text or b"") else None
-    return [(misread.start_byte, b"("), (misread.end_byte, b")")] if misread else []
-
-
-def _is_local(node: tree_sitter.Node | None) -> bool:
-    parent = node.parent if node and node.type == "declaration" else None
-    return parent is not None and parent.type in ("compound_statement", "for_statement")
-
-
-def _descendants(node: tree_sitter.Node) -> Iterator[tree_sitter.Node]:
-    waiting = [node]
-    while waiting:
-        yield (node := waiting.pop())
-        waiting += reversed(node.children)
+    def previous(self) -> Position | None:
+        """Of a redefinition, the first definition. clang leaves it out where that is the same text, read again."""
+        notes = zip(self.positions[1:], self.notes, strict=True)
+        repeated = self.positions[0] if any("included multiple times" in note for note in self.notes) else None
+        return next((position for position, note in notes if note.startswith("previous ")), repeated)
 
 
 @functools.cache
-def _language() -> tree_sitter.Language:
-    return tree_sitter.Language(tree_sitter_cpp.language())
+def library() -> Any:
+    """libclang, with the functions that its Python package does not declare."""
+    lib = cindex.conf.lib
+    for name, argument, result in (
+        ("getCursorBinaryOperatorKind", cindex.Cursor, ctypes.c_int),
+        ("getCursorUnaryOperatorKind", cindex.Cursor, ctypes.c_int),
+        ("Cursor_getVarDeclInitializer", cindex.Cursor, cindex.Cursor),
+        ("Cursor_isAnonymousRecordDecl", cindex.Cursor, ctypes.c_uint),
+        ("Cursor_hasVarDeclGlobalStorage", cindex.Cursor, ctypes.c_int),
+        ("isInvalidDeclaration", cindex.Cursor, ctypes.c_uint),
+        ("Cursor_Evaluate", cindex.Cursor, ctypes.c_void_p),
+        ("EvalResult_getKind", ctypes.c_void_p, ctypes.c_int),
+        ("EvalResult_getAsLongLong", ctypes.c_void_p, ctypes.c_longlong),
+        ("EvalResult_getAsDouble", ctypes.c_void_p, ctypes.c_double),
+        ("EvalResult_dispose", ctypes.c_void_p, None),
+        ("toggleCrashRecovery", ctypes.c_uint, None),
+    ):
+        function = getattr(lib, f"clang_{name}")
+        function.argtypes, function.restype = [argument], result
+    return lib
+
+
+@functools.cache
+def _index() -> Any:
+    index = cindex.Index.create()
+    library().clang_toggleCrashRecovery(0)  # it would keep the process's signal handlers for itself
+    return index
+
+
+def _position(location: Any) -> Position:
+    return Position(location.file.name if location.file else "", location.line, location.offset)
+
+
+class Tree:
+    """One translation unit. `files` stand in for those on disk."""
+
+    def __init__(self, main: str, files: Mapping[str, str], flags: Sequence[str]) -> None:
+        self.files = {name: text.encode(errors="replace") for name, text in files.items()}
+        try:
+            self.unit = _index().parse(main, list(flags), list(self.files.items()))
+        except cindex.TranslationUnitLoadError:
+            raise DeclarationError(f"clang does not accept the flags {' '.join(flags)}.") from None
+        self._nodes: dict[tuple[Any, ...], Node] = {}
+        self.types: dict[int, Any] = {}  # for types.py
+        self.errors = [
+            Diagnostic(
+                each.spelling,
+                each.severity == each.Fatal,
+                [_position(part.location) for part in (each, *each.children)],
+                [note.spelling for note in each.children],
+            )
+            for each in self.unit.diagnostics
+            if each.severity >= each.Error
+        ]
+
+    @property
+    def root(self) -> Node:
+        return Node(self, self.unit.cursor)
+
+    def node(self, cursor: Any) -> Node | None:
+        """One object for each node, so that nodes can be keys."""
+        if cursor is None or 70 <= cursor._kind_id < 100:  # the kinds for "no such node"
+            return None
+        kind, data = cursor._kind_id, cursor.data
+        cursor._tu = self.unit
+        is_declaration = library().clang_isDeclaration(cindex.CursorKind.from_id(kind)) if kind > 300 else kind < 40
+        key = (kind, data[0]) if is_declaration else (kind, data[1]) if 100 <= kind < 300 else (kind, *data)
+        return self._nodes.get(key) or self._nodes.setdefault(key, Node(self, cursor))
+
+    def definition_at(self, file: str, offset: int) -> Node | None:
+        location = cindex.SourceLocation.from_offset(self.unit, self.unit.get_file(file), offset)
+        return self.node(cindex.Cursor.from_location(self.unit, location))
+
+    def line(self, position: Position) -> str:
+        lines = self.contents(position.file).decode(errors="replace").split("\n")
+        return lines[min(position.line, len(lines)) - 1].strip()
+
+    def contents(self, file: str) -> bytes:
+        if file not in self.files:
+            with open(file, "rb") as opened:  # noqa: PTH123
+                self.files[file] = opened.read()
+        return self.files[file]
+
+
+class Node:
+    """A declaration, a statement or an expression. `kind` is libclang's name for it."""
+
+    def __init__(self, tree: Tree, cursor: Any) -> None:
+        self.tree, self.cursor = tree, cursor
+        try:
+            self.kind: str = cursor.kind.name
+        except ValueError:  # newer than the Python package's list
+            self.kind = "CONSTRUCT"
+        self.is_expression = cursor._kind_id in _EXPRESSIONS
+        self.is_statement = self.is_expression or cursor._kind_id in _STATEMENTS
+        self.memo: dict[str, Any] = {}  # what other modules have worked out about the node
+
+    def _nodes(self, cursors: Any) -> list[Node]:
+        return [node for node in map(self.tree.node, cursors) if node]
+
+    @functools.cached_property
+    def name(self) -> str:
+        return str(self.cursor.spelling)
+
+    @functools.cached_property
+    def children(self) -> list[Node]:
+        return self._nodes(self.cursor.get_children())
+
+    @functools.cached_property
+    def operands(self) -> list[Node]:
+        """The children that are expressions."""
+        return [child for child in self.children if child.is_expression]
+
+    @functools.cached_property
+    def arguments(self) -> list[Node]:
+        """Of a call its arguments, and of a function its parameters."""
+        return self._nodes(self.cursor.get_arguments())
+
+    @functools.cached_property
+    def referenced(self) -> Node | None:
+        return self.tree.node(self.cursor.referenced)
+
+    @functools.cached_property
+    def definition(self) -> Node | None:
+        return self.tree.node(self.cursor.get_definition())
+
+    @functools.cached_property
+    def parent(self) -> Node | None:
+        """The class or namespace that a declaration belongs to."""
+        return self.tree.node(self.cursor.semantic_parent)
+
+    @functools.cached_property
+    def pattern(self) -> Node | None:
+        """The template of which this is an instance."""
+        found = self.tree.node(library().clang_getSpecializedCursorTemplate(self.cursor))
+        return found and (found.definition or found)
+
+    @functools.cached_property
+    def initialiser(self) -> Node | None:
+        return self.tree.node(library().clang_Cursor_getVarDeclInitializer(self.cursor))
+
+    @functools.cached_property
+    def body(self) -> Node | None:
+        return next((each for each in reversed(self.children) if each.kind in ("COMPOUND_STMT", "CXX_TRY_STMT")), None)
+
+    @functools.cached_property
+    def operator(self) -> str:
+        if self.kind == "UNARY_OPERATOR":
+            return _UNARY.split()[library().clang_getCursorUnaryOperatorKind(self.cursor)]  # type: ignore[no-any-return]
+        return _BINARY.split()[library().clang_getCursorBinaryOperatorKind(self.cursor)]  # type: ignore[no-any-return]
+
+    @functools.cached_property
+    def number(self) -> int | float | None:
+        """The value, if it is a constant expression. Integers come as 64 signed bits."""
+        lib = library()
+        if not (result := lib.clang_Cursor_Evaluate(self.cursor)):
+            return None
+        read = {1: lib.clang_EvalResult_getAsLongLong, 2: lib.clang_EvalResult_getAsDouble}
+        number = read.get(lib.clang_EvalResult_getKind(result), lambda _: None)(result)
+        lib.clang_EvalResult_dispose(result)
+        return number  # type: ignore[no-any-return]
+
+    @functools.cached_property
+    def string(self) -> str:
+        """The value of a string literal."""
+        return str(ast.literal_eval("b" + self.name[self.name.index('"') :]).decode(errors="replace"))
+
+    @functools.cached_property
+    def annotations(self) -> set[str]:
+        return {child.name for child in self.children if child.kind == "ANNOTATE_ATTR"}
+
+    @functools.cached_property
+    def position(self) -> Position:
+        return _position(self.cursor.location)
+
+    @functools.cached_property
+    def extent(self) -> tuple[Position, Position]:
+        extent = self.cursor.extent
+        return _position(extent.start), _position(extent.end)
+
+    @property
+    def token(self) -> int:
+        """Identifies the node's own token, even inside a macro."""
+        return int(self.cursor.location.int_data)
+
+    @property
+    def text(self) -> str:
+        return self.text_between(*self.extent)
+
+    def text_between(self, start: Position, end: Position) -> str:
+        is_written = start.file and start.file == end.file
+        return self.tree.contents(start.file)[start.offset : end.offset].decode(errors="replace") if is_written else ""
+
+    @functools.cached_property
+    def is_static(self) -> bool:
+        """Of a variable: whether it outlives its function. Of a method: whether it has no `this`."""
+        if self.kind == "VAR_DECL":
+            return bool(library().clang_Cursor_hasVarDeclGlobalStorage(self.cursor) == 1)
+        return self.kind == "FUNCTION_DECL" or bool(self.cursor.is_static_method())
+
+    @functools.cached_property
+    def is_defaulted(self) -> bool:
+        return bool(self.cursor.is_default_method())
+
+    @property
+    def is_invalid(self) -> bool:
+        return bool(library().clang_isInvalidDeclaration(self.cursor))
+
+    @property
+    def is_anonymous(self) -> bool:
+        """Whether it is a union or a struct whose members belong to the class around it."""
+        return bool(library().clang_Cursor_isAnonymousRecordDecl(self.cursor))
+
+    @functools.cached_property
+    def qualified_name(self) -> str:
+        outer = self.parent
+        is_nested = outer and outer.kind in ("NAMESPACE", *RECORDS) and outer.name.isidentifier()
+        return f"{outer.qualified_name}::{self.name}" if outer and is_nested else self.name
+
+    def descendants(self) -> Iterator[Node]:
+        """This node and all below it."""
+        waiting = [self]
+        while waiting:
+            yield (node := waiting.pop())
+            waiting += reversed(node.children)
+
+    def unwrapped(self) -> Node:
+        """Without parentheses and implicit conversions."""
+        node = self
+        while node.kind in ("PAREN_EXPR", "UNEXPOSED_EXPR") and len(node.operands) == 1:
+            node = node.operands[0]
+        return node

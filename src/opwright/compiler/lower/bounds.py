@@ -55,6 +55,10 @@ class _Insert(Copier):
             if (index, size) not in self._checked and not ranges.is_within(index, size, facts):
                 self._checked.append((index, size))
                 message = "index ", index, f" is out of range for axis {axis} of {name}, whose size is ", size, "."
+                if buffer.is_dense and axis and buffer.shape[axis - 1] is ONE:
+                    whole = all(each is ONE for each in buffer.shape[:axis]) and axis + 1 == len(indices)
+                    part = name if whole else f"axis {axis} of {name}, merged with those before it"
+                    message = "index ", index, f" is out of range for {part}, which has ", size, " elements."
                 self.builder.check(emit("and", emit("le", ZERO, index), emit("lt", index, size)), *message)
 
 

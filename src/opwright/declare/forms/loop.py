@@ -29,6 +29,7 @@ class Loop(Shaped):
     over: tuple[tuple[str, Axis], ...] = ()
     saved: tuple[int, ...] = ()  # which results of the body's loops the forward hands to the backward
     saved_integers: tuple[int, ...] = ()  # those among them that are integers
+    items: tuple[str, ...] = ()  # with no `over`: the dimensions that count the body's own outer loops, and the saves
 
     def code_dtypes(self, spec: Spec, target: Target) -> tuple[torch.dtype, ...]:
         return self.dtypes if spec.generic else ()
@@ -45,23 +46,25 @@ class Loop(Shaped):
         return {**super().definition(spec), "loop": self.body.text, "over": over, "names": results}
 
     def traced_facts(self) -> Any:
-        return super().traced_facts(), self.saved, self.saved_integers
+        return super().traced_facts(), self.saved, self.saved_integers, self.items
 
     def analysis(self) -> dict[str, Any]:
         return {
             "saved": list(self.saved),
             "integers": list(self.saved_integers),
             "batched": self.batch_group is not None,
+            **({"items": list(self.items)} if self.items else {}),
         }
 
     def with_analysis(self, spec: Spec, analysis: Mapping[str, Any]) -> Spec:
-        axes = tuple(axis for _, axis in self.over)
+        items = tuple(analysis.get("items", ()))
+        axes = tuple(axis for _, axis in self.over or _over(spec, {f"i{i}": name for i, name in enumerate(items)}))
         saved, integers = tuple(analysis["saved"]), tuple(analysis["integers"])
         saves = tuple(
             Parameter(names.save(i), TENSOR, shape=Shape(axes), dtype=torch.int64 if i in integers else acc)
             for i in saved
         )
-        spec = with_form(spec, saved=saved, saved_integers=integers, saves=saves)
+        spec = with_form(spec, saved=saved, saved_integers=integers, items=items, saves=saves)
         return with_form(spec, batch_group=shaped.batch_group(spec)) if analysis["batched"] else spec
 
 

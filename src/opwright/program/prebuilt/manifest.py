@@ -124,7 +124,8 @@ def _shipped(data: Any) -> Shipped:
     if analysis := data.get("findings"):
         saved = [_typed(position, int) for position in _typed(analysis["saved"], list)]
         integers = [_typed(position, int) for position in _typed(analysis.get("integers", []), list)]
-        analysis = {"saved": saved, "integers": integers, "batched": _typed(analysis["batched"], bool)}
+        items = [_typed(name, str) for name in _typed(analysis.get("items", []), list)]
+        analysis = {"saved": saved, "integers": integers, "items": items, "batched": _typed(analysis["batched"], bool)}
     return Shipped(_typed(data["declaration"], str), files, _binaries(data["modules"]), analysis)
 
 

@@ -66,6 +66,7 @@ struct Buffer {
     zeroed = 1,   // it starts as zeros; for an input, if it is None
     wide = 2,     // it is held in the compute type, or in int64
     doubled = 4,  // it is held as doubles
+    dense = 8,    // it is contiguous, even as an input
   };
 
   int32_t argument;          // its position among the parameters and results, or -1

@@ -5,9 +5,13 @@
 #include <opwright/kernel.h>
 
 #include <algorithm>
+#include <array>
+#include <cassert>
 #include <cfloat>
 #include <climits>
 #include <cmath>
+#include <numeric>
+#include <tuple>
 #include <vector>
 
 namespace ow::serial {
@@ -21,6 +25,10 @@ constexpr auto first(A a, Rest...) {
 }
 template <class... A>
 auto detach(A... x) {
+  return first(x...);
+}
+template <class... A>
+auto with_derivative(A... x) {
   return first(x...);
 }
 template <class... A>

@@ -5,6 +5,8 @@ from __future__ import annotations
 from functools import partial
 from typing import Any
 
+import torch
+
 from opwright.declare.forms.loop import Loop
 from opwright.errors import BuildError, DeclarationError
 from opwright.tools import samples
@@ -23,8 +25,11 @@ def applies(subject: Subject) -> bool:
 def probe(session: Session) -> None:
     spec = session.subject.spec
     assert spec
-    from opwright.program.serial import serial_twin
+    from opwright.program.serial import rounds_to_float, serial_twin
 
+    if any(each.dtype is torch.float64 for each in session.subject.example.tensors) and rounds_to_float(spec):
+        session.row.untried.append("float64, since the code's `float` variables have 32 bits in plain C++")
+        return
     try:
         twin = serial_twin(spec)
 

@@ -228,7 +228,7 @@ template <class Address, class E, int N, class M, class Visit>
 OW_INLINE void each_element(Address address, const OW_VECTOR& x, const M& mask, Visit visit) {
   using Word = std::conditional_t<std::is_same_v<E, bool>, int32_t, E>;
   const Items<Word, N> items(convert<Word>(x));
-  if constexpr (std::is_pointer_v<Address>) {
+  if constexpr (!std::is_class_v<Address>) {
     each_on<N>(mask, [&](int lane) { visit(address + lane, E(items[lane])); });
   } else {
     each_on<N>(mask, [&](int lane) { visit(address.at(lane), E(items[lane])); });

@@ -1,0 +1,1 @@
+"""An extension's CUDA file, used as it is."""
