@@ -99,7 +99,7 @@ class Builder:
         attribute: Any = None,
         mask: Value | None = None,
     ) -> ir.Action:
-        if buffers:
+        if buffers and op != "prefetch":
             self._forget(buffers[0])
         elif op == "barrier":
             self._contents = {}
@@ -170,10 +170,13 @@ class Builder:
         self.append(loop)
 
     @contextlib.contextmanager
-    def nest(self, counts: Sequence[Value], name: str = "i") -> Iterator[tuple[Value, ...]]:
+    def nest(self, counts: Sequence[Value], name: str = "i", are_items: bool = False) -> Iterator[tuple[Value, ...]]:
         """Loops inside each other. It gives their indices."""
         with contextlib.ExitStack() as loops:
-            yield tuple(ZERO if count is ONE else loops.enter_context(self.loop(count, name)).index for count in counts)
+            made = [None if count is ONE else loops.enter_context(self.loop(count, name)) for count in counts]
+            for loop in filter(None, made):
+                loop.is_parallel = loop.is_item = are_items
+            yield tuple(loop.index if loop else ZERO for loop in made)
 
     def carry(self, loop: For, initial: Value, name: str = "", lanes: int = 0) -> Carried:
         value = Value("carried", initial.type, block=loop.body, name=name, lanes=lanes or initial.lanes)

@@ -68,7 +68,7 @@ def _live(procedure: Procedure) -> set[Statement | Buffer]:
             else:
                 buffers = ir.buffers(statement)
                 needs[statement] = [owner, *ir.operands(statement), *buffers]
-                if not buffers or (isinstance(statement, Action) and statement.op in ("claim", "prefetch")):
+                if not buffers or (isinstance(statement, Action) and statement.op == "claim"):
                     waiting.append(statement)
                 else:
                     needs.setdefault(buffers[0], []).append(statement)

@@ -23,7 +23,7 @@ def _edges(block: Block) -> Iterator[tuple[Node, Sequence[Node]]]:
                 yield statement, (*statement.args, statement.attribute) if statement.op == "load" else statement.args
             case Store():
                 yield statement.buffer, (statement.value, *statement.index)
-            case ir.Action() if statement.buffers:
+            case ir.Action() if ir.buffers(statement):
                 yield statement.buffers[0], (*statement.buffers[1:], *statement.args)
             case If():
                 arms = zip(statement.then.yields, statement.otherwise.yields, strict=True)
@@ -87,29 +87,45 @@ def differ(a: Value, b: Value) -> bool:
     """Whether they are never equal, as t and t + 1 are, or t % 3 and (t + 1) % 3."""
     if (offset := ranges.offset(a, b)) is not None:
         return offset != 0
-    counters: set[Value] = set()
-    if not (_is_periodic(a, counters) and _is_periodic(b, counters)) or len(counters) != 1:
+    dividends: list[ranges.Linear] = []
+    if not (_is_periodic(a, dividends) and _is_periodic(b, dividends)):
         return False
-    return all(_at(a, number) != _at(b, number) for number in range(-24, 24))
+    if len({frozenset(term for term in form.items() if term[0] is not ONE) for form in dividends}) != 1:
+        return False
+    # The pattern changes only where a dividend changes its sign.
+    counters = {step - form.get(ONE, 0) for form in dividends for step in range(-13, 14)}
+    return all(_at(a, counter) != _at(b, counter) for counter in counters)
 
 
-def _is_periodic(value: Value, counters: set[Value], depth: int = 0) -> bool:
-    """Whether it is computed from short remainders of counters, so that it repeats every 12 steps at most."""
+def _remainder_of(value: Value) -> ranges.Linear | None:
+    """The dividend, if the value is a short remainder of a counter plus a constant."""
+    period = (value.args[-1].number or 0) + (value.op == "and") if value.args else 0
+    if not ((value.op == "mod" and period in (2, 3, 4)) or (value.op == "and" and period in (2, 4))):
+        return None
+    form = ranges.terms(value.args[0])
+    return form if not any(each.op in ("mod", "and", "select") for each in form) else None
+
+
+def _is_periodic(value: Value, dividends: list[ranges.Linear], depth: int = 0) -> bool:
+    """Whether it is computed from short remainders, so that it repeats every 12 steps. It lists their dividends."""
     if value.number is not None or depth > 12 or value.op not in _PERIODIC:
         return value.number is not None
-    period = (value.args[-1].number or 0) + (value.op == "and")
-    if (value.op == "mod" and period in (2, 3, 4)) or (value.op == "and" and period in (2, 4)):
-        form = ranges.terms(value.args[0])
-        if not any(each.op in ("mod", "and", "select") for each in form) and abs(form.get(ONE, 0)) <= 6:
-            counters.update(each for each in form if each is not ONE)
-            return True
-    return not value.type.is_float and all(_is_periodic(arg, counters, depth + 1) for arg in value.args)
+    if (form := _remainder_of(value)) is not None:
+        dividends.append(form)
+        return True
+    return not value.type.is_float and all(_is_periodic(arg, dividends, depth + 1) for arg in value.args)
 
 
 def _at(value: Value, counter: int) -> int:
-    if value.number is not None or value.op not in _PERIODIC:
-        return counter if value.number is None else int(value.number)
-    args = [_at(arg, counter) for arg in value.args]
+    """Of a periodic value."""
+    if value.number is not None:
+        return int(value.number)
+    form = _remainder_of(value)
+    args = (
+        [_at(arg, counter) for arg in value.args]
+        if form is None
+        else [counter + form.get(ONE, 0), value.args[1].number]
+    )
     evaluate = OPERATIONS[value.op].evaluate
     return int(evaluate(*args)) if evaluate else args[0] if value.type is ir.INT else int(bool(args[0]))
 

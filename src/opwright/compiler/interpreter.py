@@ -50,6 +50,11 @@ class _Memory:
     def __setitem__(self, index: Sequence[int], number: Any) -> None:
         self.items[self._checked(index)] = number
 
+    def carried_over(self, index: Sequence[int], axis: int) -> tuple[int, ...]:
+        """Its last entry is for this axis. Past the end of that, it runs on into the next row."""
+        rows, column = divmod(index[-1], self.shape[axis])
+        return (*index[:-2], index[-2] + rows, column) if rows else tuple(index)
+
     def indices(self) -> list[tuple[int, ...]]:
         return list(itertools.product(*map(range, self.shape)))
 
@@ -274,7 +279,8 @@ class _Machine:
         for count, *rest in self.lanes(action.args, action.mask):
             *outer, lane = rest[:depth]
             for k in range(count):
-                inside, outside = (*outer, k, lane), (*rest[depth:], k)
+                inside = (*self.memory[array].carried_over((*outer, k), -2), lane)
+                outside = self.memory[tensor].carried_over((*rest[depth:], k), -1)
                 if action.op == "transpose_in":
                     self.write(array, inside, self.memory[tensor][outside])
                 else:

@@ -69,6 +69,14 @@ class Sharing(enum.Enum):
     COMBINED = "combined"  # any number may add to it, or take a maximum or minimum with it
     EXCLUSIVE = "exclusive"  # one item has it to itself
     MIXED = "mixed"  # either of those, element by element
+    SEGMENTED = "segmented"  # exclusive, on the strength of a check that its `segments` are in order
+
+
+class Segments(NamedTuple):
+    """See segments.py."""
+
+    offsets: str  # an input
+    item: int  # the position of the item's index
 
 
 @dataclass(eq=False, repr=False)
@@ -86,6 +94,7 @@ class Buffer:
     doubled: bool = False  # held as doubles, so that long sums in it stay accurate
     ordered: bool = False  # additions to it must happen in the order written
     sharing: Sharing = Sharing.COMBINED
+    segments: Segments | None = None
     is_covered: bool = False  # every element is assigned before any is read, so it need not start as zeros
     is_dense: bool = False  # some of its axes are merged, so the tensor must be contiguous; see recover/axes.py
     copy_of: Buffer | None = None  # a scratch buffer starts as this input, or else as zeros
@@ -114,7 +123,9 @@ class Block:
 
     def contains(self, value: Value) -> bool:
         """Whether the value is defined in this block or below it."""
-        block = value.block
+        return self.encloses(value.block)
+
+    def encloses(self, block: Block | None) -> bool:
         while block and block is not self:
             block = block.parent
         return block is self
@@ -284,7 +295,7 @@ def argument(type: Type, *key: str | int) -> Value:
     """A number that the call supplies. The key is one of:
 
     ("size", dimension), ("scalar", parameter), ("item", tuple parameter, position), ("is", parameter, string),
-    ("given", optional tensor), ("needed", result of a derivative).
+    ("given", optional tensor), ("needed", result of a derivative), ("dense", input with no gaps between its rows).
     """
     return invariant("argument", type, (), key)
 
@@ -349,11 +360,11 @@ def access(statement: Statement) -> tuple[Buffer, tuple[Value, ...]] | None:
 
 
 def buffers(statement: Statement) -> tuple[Buffer, ...]:
-    """Those that the statement itself touches."""
+    """Those that the statement itself touches. A prefetch touches none."""
     if isinstance(statement, Value):
         return (statement.attribute,) if statement.op == "load" else ()
     if isinstance(statement, Action):
-        return statement.buffers
+        return () if statement.op == "prefetch" else statement.buffers
     return (statement.buffer,) if isinstance(statement, Store | Allocate | Grow) else ()
 
 

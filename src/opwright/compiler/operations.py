@@ -15,7 +15,7 @@ import operator
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from opwright.compiler import ir, numbers
+from opwright.compiler import numbers
 
 Slope = Callable[..., Any]
 
@@ -97,8 +97,9 @@ OPERATIONS: dict[str, Operation] = {
     "tangent_sum": Operation("FF?>F", "loop::tangent_sum({}, {}, {})", numbers.tangent_sum, (_one, _one), 5),
 
     # Integers. None of these traps: where C++ gives no value, a check has raised already.
-    **{name: Operation("II>I", f"loop::{name}({{}}, {{}})", getattr(numbers, name), cost=8, simd="scalar")
-       for name in ("mod", "floor_div", "floor_mod", "udiv", "umod", "size_product")},
+    **{name: Operation("II>I", f"loop::{name}({{}}, {{}})", getattr(numbers, name), cost=8)
+       for name in ("mod", "floor_div", "floor_mod", "udiv", "umod")},
+    "size_product": Operation("II>I", "loop::size_product({}, {})", numbers.size_product, cost=4, simd="scalar"),
     **{name: Operation("II>I", f"loop::{name}({{}}, {{}})", getattr(numbers, name)) for name in ("shl", "shr", "ushr")},
     "trip_count": Operation("III>I", "loop::trip_count({}, {}, {})", numbers.trip_count, cost=4, simd="scalar"),
 
@@ -219,12 +220,6 @@ OPERATIONS: dict[str, Operation] = {
 }
 # fmt: on
 
-
-def simd(value: ir.Value) -> str:
-    """How a vector of this operation is computed; see `Operation.simd`."""
-    return "scalar" if value.op == "div" and value.type is ir.INT else OPERATIONS[value.op].simd
-
-
 # What each `ir.Action` does. In those on matrices, each array has one more axis once it is vectorised.
 ACTIONS = {
     "barrier": "waits for the other threads of the team",
@@ -232,8 +227,10 @@ ACTIONS = {
     "write_run": "the reverse. The args of both are slot, count and the index",
     "poll": "now and then, raises if the user has pressed Ctrl-C",
     "claim": "records in its buffer, at args[1:], that item args[0] uses an element; raises if that clashes",
-    "settle": "adds to its buffer what spilling stores have moved aside",
-    "transpose_in": "array[*a, k, lane] = tensor(*b, k) for k < count; args are count, then a, then the vector b",
+    "retry_unless_finite": "asks for the careful variant if an element of its buffer is not finite",
+    "drain": "moves aside the large sums that spilling stores have noted in its buffer",
+    "settle": "adds to its buffer what has been moved aside",
+    "transpose_in": "array[*a, k, lane] = tensor(*b, k) for k < count, even past a row; args: count, a, lane, b",
     "transpose_out": "the reverse, with the attribute as the store's `combine`",
     "prefetch": "asks the cache for the vector at the index `args` of its buffer, which need not exist",
     "multiply": "c[j] = the sum over k of w(j, k) * b[k]; buffers are c, w and b",

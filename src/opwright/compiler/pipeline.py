@@ -6,8 +6,8 @@ import functools
 from collections.abc import Callable, Collection, Sequence
 from typing import Any, NamedTuple, TypeVar
 
-from opwright.compiler import dead_code, ir, reductions, results, rounding, sizes
-from opwright.compiler.derivatives import extremes, flags, forward, reverse, saves, scattered
+from opwright.compiler import dead_code, ir, reductions, results, rounding, segments, sizes
+from opwright.compiler.derivatives import checkpoints, extremes, flags, forward, read_back, reverse, saves, scattered
 from opwright.compiler.frontend import reader
 from opwright.compiler.ir import Procedure, Role, Type
 from opwright.compiler.lower import (  # fmt: skip
@@ -21,14 +21,17 @@ from opwright.compiler.lower import (  # fmt: skip
     polling,
     promotion,
     retries,
+    running_sums,
+    tables,
 )
-from opwright.compiler.schedule import choose, contractions, prefetch, rows, steps, tasks, vectorise
+from opwright.compiler.schedule import choose, contractions, packing, prefetch, rows, steps, tasks, vectorise
 from opwright.compiler.schedule.choose import Target
-from opwright.compiler.schedule.cuda import checkpoints, placement, teams, wavefronts
+from opwright.compiler.schedule.cuda import checkpoints as cuda_checkpoints
 from opwright.compiler.schedule.cuda import choose as choose_for_cuda
+from opwright.compiler.schedule.cuda import placement, teams, wavefronts
 from opwright.compiler.schedule.cuda import steps as cuda_steps
 from opwright.compiler.schedule.steps import Schedule
-from opwright.compiler.simplify import rotations, running_sums, scalars, unrolling, updates
+from opwright.compiler.simplify import rotations, scalars, unrolling, updates
 from opwright.compiler.sizes import Sizes
 
 Observer = Callable[[str, Procedure], None]  # is shown each pass's name and result. It must not keep the result
@@ -69,7 +72,7 @@ def read(declaration: reader.Declaration) -> Procedure:
 
 def normalise(procedure: Procedure) -> Procedure:
     """The steps that do not depend on a call."""
-    procedure = _run(procedure, dead_code.remove, updates.recognise, results.enforce, rotations.replace)
+    procedure = _run(procedure, dead_code.remove, updates.recognise, results.enforce, segments.mark, rotations.replace)
     return _run(_simplify(procedure), flags.decide_ties, dead_code.remove, extremes.track, dead_code.remove)
 
 
@@ -113,28 +116,32 @@ def derive(procedure: Procedure, options: Options, known: Sizes) -> Procedure:
             in_double = options.careful and options.target.on_cpu and len(options.path) == 1
             procedure = _run(procedure, _with(forward.jvp, order=order, careful=options.careful, in_double=in_double))
         else:
+            if options.target.on_cpu:
+                procedure = _run(procedure, read_back.localise, _with(checkpoints.insert, known=known))
             procedure = _run(procedure, _with(reverse.vjp, careful=options.careful, reads_saves=order == 1))
             procedure = _run(procedure, _with(sizes.drop_unwanted, sizes=known))
         procedure = _run(procedure, dead_code.remove, reductions.isolate, dead_code.remove)
     return procedure
 
 
-def lower(procedure: Procedure, options: Options, has_short_rows: bool = False) -> Procedure:
+def lower(procedure: Procedure, options: Options, known: Sizes, has_short_rows: bool = False) -> Procedure:
     """Afterwards its checks are explicit and its items are loops, so it can no longer be differentiated."""
     return _run(
         procedure,
+        *([] if options.careful else [segments.assume_sorted]),
         bounds.insert_checks,
         promotion.promote,
         _with(accumulation.localise, narrow=options.narrow, prefers_rows=options.target.on_cpu or has_short_rows),
         branches.flatten,
         *([long_sums.compensate_running] if options.target.on_cpu else []),  # a GPU may scan them in parallel
         _with(claims.as_loops, is_forward=not options.path),
+        *([_with(tables.tabulate, known=known)] if options.target.on_cpu else []),
         dead_code.remove,
         steps.label,
     )
 
 
-def apply(procedure: Procedure, schedule: Schedule, options: Options) -> Procedure:
+def apply(procedure: Procedure, schedule: Schedule, options: Options, known: Sizes) -> Procedure:
     """The procedure as it is printed for the CPU."""
     endless = polling.endless(procedure)
 
@@ -145,7 +152,10 @@ def apply(procedure: Procedure, schedule: Schedule, options: Options) -> Procedu
         procedure,
         _with(tasks.reorder, steps=chosen(steps.Reorder)),
         _with(
-            rows.apply, steps=chosen(steps.CacheRows), parallel=[x for each in chosen(steps.Tasks) for x in each.loops]
+            rows.apply,
+            steps=chosen(steps.CacheRows),
+            parallel=[x for each in chosen(steps.Tasks) for x in each.loops],
+            known=known,
         ),
         _with(contractions.apply, steps=chosen(steps.Contract)),
         _with(prefetch.apply, steps=chosen(steps.Prefetch)),
@@ -154,16 +164,16 @@ def apply(procedure: Procedure, schedule: Schedule, options: Options) -> Procedu
         dead_code.remove,
         fusion.fuse,
         _with(vectorise.apply, steps=chosen(steps.Vectorise)),
-        long_sums.compensate,
+        _with(long_sums.compensate, known=known),
         *([] if options.careful or not options.path else [retries.watch]),
         _with(polling.insert, labels=endless),
         dead_code.remove,
-        _with(long_sums.protect_memory, spills=True),
+        _with(long_sums.protect_memory, spills=True, known=known),
         memory.place,
     )
 
 
-def apply_for_cuda(procedure: Procedure, schedule: cuda_steps.Schedule) -> Procedure:
+def apply_for_cuda(procedure: Procedure, schedule: cuda_steps.Schedule, known: Sizes) -> Procedure:
     def chosen(*kinds: type) -> list[Any]:
         return [step for step in schedule if isinstance(step, kinds)]
 
@@ -171,7 +181,7 @@ def apply_for_cuda(procedure: Procedure, schedule: cuda_steps.Schedule) -> Proce
     return _run(
         procedure,
         _with(long_sums.compensate_running, but={step.loop for step in chosen(cuda_steps.Sweep) if step.threads > 1}),
-        _with(checkpoints.apply, steps=chosen(cuda_steps.Checkpoint)),
+        _with(cuda_checkpoints.apply, steps=chosen(cuda_steps.Checkpoint)),
         _with(wavefronts.apply, steps=chosen(cuda_steps.Skew)),
         _with(tasks.reorder, steps=chosen(steps.Reorder)),
         _with(tasks.apply, steps=chosen(steps.Tasks), on_cpu=False),
@@ -179,10 +189,10 @@ def apply_for_cuda(procedure: Procedure, schedule: cuda_steps.Schedule) -> Proce
         dead_code.remove,
         fusion.fuse,
         _with(teams.apply, steps=chosen(cuda_steps.Team, cuda_steps.Sweep)),
-        long_sums.compensate,
+        _with(long_sums.compensate, known=known),
         _with(polling.insert, labels=endless),
         dead_code.remove,
-        _with(long_sums.protect_memory, spills=False),
+        _with(long_sums.protect_memory, spills=False, known=known),
         placement.place,
         *([placement.shorten_offsets] if chosen(cuda_steps.ShortOffsets) else []),
     )
@@ -192,9 +202,12 @@ def build(procedure: Procedure, options: Options, known: Sizes) -> Compiled:
     """From the result of `specialise`. What it assumes of the call is added to the guards of `known`."""
     derived, target = derive(procedure, options, known), options.target
     if not target.on_cpu:
-        lowered = lower(derived, options, choose_for_cuda.has_short_rows(derived, known))
+        lowered = lower(derived, options, known, choose_for_cuda.has_short_rows(derived, known))
         for_cuda = choose_for_cuda.choose(lowered, target.lanes, 8 if options.narrow else 4, known)
-        return Compiled(lowered, for_cuda, apply_for_cuda(lowered, for_cuda))
-    lowered = lower(derived, options)
+        return Compiled(lowered, for_cuda, apply_for_cuda(lowered, for_cuda, known))
+    lowered = lower(derived, options, known)
     schedule = choose.choose(lowered, target, known)
-    return Compiled(lowered, schedule, apply(lowered, schedule, options))
+    if packs := [step for step in schedule if isinstance(step, steps.Pack)]:
+        lowered = _run(lowered, _with(packing.apply, steps=packs), steps.label)
+        schedule = (*packs, *choose.choose(lowered, target, known))
+    return Compiled(lowered, schedule, apply(lowered, schedule, options, known))

@@ -5,6 +5,9 @@ The answers depend on the call's shapes alone, so the same shapes always run the
 
 from __future__ import annotations
 
+import functools
+from collections.abc import Iterable
+
 from opwright.compiler import interpreter, ir
 from opwright.compiler.builder import Builder
 from opwright.compiler.copier import Copier
@@ -13,6 +16,7 @@ from opwright.compiler.operations import OPERATIONS
 
 SHORT = 8  # a size up to this may be compiled in
 _LARGE_CALL = 2**21  # operations. A smaller call runs generic code, and so never waits for another build
+_CLASSES = (2, 4, 8, 16, 32, 64)  # a count is rounded up to one of these, or else taken for the usual one
 USUAL, _DATA_DEPENDENT = 128, 24  # guesses at a count that is not known
 
 
@@ -24,7 +28,7 @@ class Sizes:
         self.wanted = wanted or {}  # the "needed" arguments that are known
         self.guards: dict[Value, bool] = {}
         self.is_large = False
-        self._emit = Builder().emit
+        self.builder = Builder()  # for invariant values
 
     def branched(self, wanted: interpreter.Arguments | None = None) -> Sizes:
         """A copy, for further questions that concern only one derivative."""
@@ -39,19 +43,29 @@ class Sizes:
         return self.guards.setdefault(condition, interpreter.evaluate(condition, self.example))
 
     def exceeds(self, value: Value, limit: float) -> bool:
-        """False for a small call."""
-        return self.is_large and value.is_invariant and self.holds(self._emit("lt", constant(limit, value.type), value))
+        """False for a small call, unless the value is a constant."""
+        return self._is_less(constant(limit, value.type), value)
 
     def falls_below(self, value: Value, limit: float) -> bool:
-        """False for a small call."""
-        return self.is_large and value.is_invariant and self.holds(self._emit("lt", value, constant(limit, value.type)))
+        """Likewise."""
+        return self._is_less(value, constant(limit, value.type))
+
+    def _is_less(self, a: Value, b: Value) -> bool:
+        if a.number is not None and b.number is not None:
+            return bool(a.number < b.number)
+        return self.is_large and a.is_invariant and b.is_invariant and self.holds(self.builder.emit("lt", a, b))
+
+    def divides(self, divisor: int, value: Value) -> bool:
+        """Likewise."""
+        rest = self.builder.emit("mod", value, constant(divisor))
+        return rest.number == 0 or (self.is_large and self.holds(self.builder.emit("eq", rest, ZERO)))
 
     def short(self, value: Value) -> Value | None:
         """The constant that it equals, if that is from 1 to SHORT."""
         if self.example is None or not (self.exceeds(value, 0) and self.falls_below(value, SHORT + 1)):
             return None
         number = constant(interpreter.evaluate(value, self.example))
-        self.holds(self._emit("eq", value, number))
+        self.holds(self.builder.emit("eq", value, number))
         return number
 
     def estimate(self, count: Value | None) -> int:
@@ -60,7 +74,9 @@ class Sizes:
             return _DATA_DEPENDENT if count is None or _reads_data(count) else USUAL
         if count.number is not None:
             return max(int(count.number), 1)
-        return next((guess for limit, guess in ((4, 2), (16, 8), (64, 32)) if self.falls_below(count, limit)), USUAL)
+        if not self.falls_below(count, _CLASSES[-1] + 1):
+            return USUAL
+        return next(most for most in _CLASSES if self.falls_below(count, most + 1))
 
 
 def is_known(count: Value, depth: int = 0) -> bool:
@@ -78,16 +94,23 @@ def cost(statement: ir.Statement) -> float:
     return OPERATIONS[statement.op].cost if isinstance(statement, Value) and statement.op != "load" else 1
 
 
+def volume(counts: Iterable[Value | None]) -> Value:
+    """An invariant estimate of their product, as a double."""
+    emit, product = Builder().emit, constant(1, DOUBLE)
+    for count in counts:
+        size = emit("max", count, ZERO) if count and is_known(count) else constant(Sizes().estimate(count))
+        product = emit("mul", product, emit("convert", size, type=DOUBLE))
+    return product
+
+
+def total(values: Iterable[Value]) -> Value:
+    return functools.reduce(functools.partial(Builder().emit, "add"), values, constant(-0.0, DOUBLE))
+
+
 def work(block: Block, times: tuple[Value, ...] = ()) -> Value:
     """An invariant estimate of the operations in a block, times these counts."""
-    emit, total = Builder().emit, constant(-0.0, DOUBLE)
-    for counts, factor in _work_terms(block).items():
-        term = constant(factor, DOUBLE)
-        for count in (*times, *counts):
-            size = emit("convert", emit("max", count, ZERO), type=DOUBLE) if is_known(count) else None
-            term = emit("mul", term, size or constant(USUAL, DOUBLE))
-        total = emit("add", total, term)
-    return total
+    terms = _work_terms(block).items()
+    return total(Builder().emit("mul", constant(factor, DOUBLE), volume((*times, *counts))) for counts, factor in terms)
 
 
 def _work_terms(block: Block) -> dict[tuple[Value, ...], float]:

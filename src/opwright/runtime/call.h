@@ -143,7 +143,7 @@ struct Retry {};  // see abi::Host::retry
 extern const abi::Host host;
 // These three are members of it.
 void poll_interrupts();
-void* spill(void* table, void* element, int32_t item_bytes);
+void* spill(void* table, void* first, uint64_t lanes, int32_t item_bytes);
 void settle(void* table, bool adds_back) noexcept;
 
 void stop_watching_interrupts() noexcept;

@@ -46,10 +46,15 @@ Table* doubled(Table* old) {
 }
 
 template <class S>
-double take(void* element) {
-  const S value = *static_cast<S*>(element);
-  *static_cast<S*>(element) = 0;
-  return value;
+void move_aside(Table& table, S* first, uint64_t lanes) {
+  for (Line* line = nullptr; lanes; lanes &= lanes - 1) {
+    S* const element = first + __builtin_ctzll(lanes);
+    const uintptr_t position = reinterpret_cast<uintptr_t>(element) / sizeof(S) % line_items;
+    const uintptr_t start = reinterpret_cast<uintptr_t>(element - position);
+    if (!line || line->first != start) line = &table.find(start);
+    line->sums[position] += *element;
+    *element = 0;
+  }
 }
 
 template <class S>
@@ -62,12 +67,11 @@ void add_back(const Line& line) {
 
 }  // namespace
 
-void* spill(void* state, void* element, int32_t item_bytes) {
-  Table* table = state ? static_cast<Table*>(state) : Table::create(16, item_bytes);
-  if (4 * table->used >= 3 * table->capacity) table = doubled(table);
-  const uintptr_t address = reinterpret_cast<uintptr_t>(element), offset = address & (line_items * item_bytes - 1);
-  Line& line = table->find(address - offset);
-  item_bytes == 4 ? line.sums[offset / 4] += take<float>(element) : line.sums[offset / 8] += take<double>(element);
+void* spill(void* state, void* first, uint64_t lanes, int32_t item_bytes) {
+  Table* table = state ? static_cast<Table*>(state) : Table::create(32, item_bytes);
+  if (4 * table->used >= 3 * table->capacity) table = doubled(table);  // then five more lines fit
+  item_bytes == 4 ? move_aside(*table, static_cast<float*>(first), lanes)
+                  : move_aside(*table, static_cast<double*>(first), lanes);
   return table;
 }
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from opwright.codegen.loop.function import Function
 from opwright.codegen.loop.operations import combiner
 from opwright.codegen.loop.printer import Printer
-from opwright.compiler.ir import Action, Buffer, For, Role, Store, Value
+from opwright.compiler.ir import ZERO, Action, Buffer, For, Role, Store, Value
 from opwright.compiler.lower.memory import constant_size
 
 
@@ -47,7 +47,9 @@ class CpuPrinter(Printer):
         names = self.function.names
         if (buffer, "spills") not in names:
             names[buffer, "spills"] = self.fresh(f"{buffer.name}_spills")
-            self.function.for_each_task(f"loop::Spills {names[buffer, 'spills']};")  # so threads change no bit
+            self.function.for_each_task(
+                f"loop::Spills<{self.storage(buffer)}> {names[buffer, 'spills']};"
+            )  # so threads change no bit
         return names[buffer, "spills"]
 
     def store(self, store: Store) -> None:
@@ -61,8 +63,12 @@ class CpuPrinter(Printer):
         match action.op:
             case "poll":
                 self.line("abi::host->poll();")
-            case "settle":
-                self.line(f"{self._spills(action.buffers[0])}.settle();")
+            case "drain" | "settle":
+                self.line(f"{self._spills(action.buffers[0])}.{action.op}();")
+            case "retry_unless_finite":
+                self.line(
+                    f"loop::retry_unless_finite({self.pointer(action.buffers[0])}, {self.size(action.buffers[0])});"
+                )
             case "prefetch":
                 lanes = max(each.lanes for each in action.args)
                 self.line(f"loop::prefetch<{lanes}>({self.first(action.buffers[0], action.args)});")
@@ -86,7 +92,7 @@ class CpuPrinter(Printer):
             f"{combiner(action.attribute)}, " * (action.op == "transpose_out"),
         )
         arguments = (
-            self.first(array, inside),
+            self.first(array, (*inside, ZERO, lane)),
             self[array.shape[-1]],
             self.first(tensor, outside),
             self.step(tensor, outside),

@@ -6,7 +6,7 @@ import math
 from collections.abc import Sequence
 
 from opwright.compiler.ir import BOOL, DOUBLE, INT, REAL, Type, Value
-from opwright.compiler.operations import OPERATIONS, simd
+from opwright.compiler.operations import OPERATIONS
 
 TYPES = {REAL: "T", DOUBLE: "double", INT: "int64_t", BOOL: "bool"}
 
@@ -42,12 +42,13 @@ def expression(value: Value, args: Sequence[str]) -> str:
     lanes, attribute = value.lanes, value.attribute
     fields = {"type": TYPES[value.type], "lanes": lanes, "attribute": attribute}
     fields["combiner"] = f"{combiner(attribute)}()" if isinstance(attribute, str) else ""
-    spell = OPERATIONS[value.op].spelling.format
-    if lanes and simd(value) != "native":
+    row = OPERATIONS[value.op]
+    spell = row.spelling.format
+    if lanes and row.simd != "native":
         vectors = {text: f"x{i}" for i, (text, arg) in enumerate(zip(args, value.args, strict=True)) if arg.lanes}
         body = spell(*(vectors.get(text, text) for text in args), **fields)
         function = f"[&]({', '.join(f'auto {name}' for name in vectors.values())}) {{ return {body}; }}"
-        across = "all_lanes" if simd(value) == "compiled" else "each_lane"
+        across = "all_lanes" if row.simd == "compiled" else "each_lane"
         return f"loop::{across}<{TYPES[value.type]}, {lanes}>({function}, {', '.join(vectors)})"
     texts = [
         widened(text, arg, lanes * (value.op not in _TAKE_SCALARS)) for text, arg in zip(args, value.args, strict=True)

@@ -91,6 +91,9 @@ class Printer:
         kind, name, *rest = value.attribute
         if kind == "size":
             return f"work.sizes[{self.spec.symbols.index(name)}]"
+        if kind == "dense":
+            tensor = next(each for each in self.procedure.tensors if each.name == name)
+            return f"{self.stride(tensor, len(tensor.shape) - 2)} == {self[tensor.shape[-1]]}"
         names = [parameter.name for parameter in self.spec.parameters]
         if kind == "needed":
             bit = [each.name for each in self.spec.results].index(name)

@@ -11,6 +11,7 @@ import torch
 from opwright.codegen.loop import reading
 from opwright.compiler import pipeline
 from opwright.compiler.ir import Procedure, Value
+from opwright.compiler.lower import retries
 from opwright.compiler.schedule.choose import Target
 from opwright.compiler.sizes import Sizes
 from opwright.declare.demand import Demand
@@ -63,15 +64,16 @@ def compile(
                 {("needed", each.name): each.name in wanted for each in spec.results} if wanted else None
             )
             options = pipeline.Options(target, spec.path, careful, types.narrow)
-            yield Variant(spec, pipeline.build(special, options, known), known.guards, not careful)
+            compiled = pipeline.build(special, options, known)
+            yield Variant(spec, compiled, known.guards, retries.may_retry(compiled.procedure))
 
 
 def _kinds(spec: Spec, demand: Demand | None, is_large: bool, on_cpu: bool) -> list[tuple[bool, frozenset[str] | None]]:
     """For each variant, whether it is careful, and the gradients that it gives if it does not test for them."""
-    if not spec.path or not on_cpu:  # the host does not wait for a GPU, so it cannot learn that a quick variant failed
+    if not on_cpu:  # the host does not wait for a GPU, so it cannot learn that a quick variant failed
         return [(True, None)]
     if demand:
-        return [(demand.careful, demand.wanted if is_large and spec.path[-1] == "vjp" else None)]
+        return [(demand.careful, demand.wanted if is_large and spec.path[-1:] == ("vjp",) else None)]
     if spec.path != ("vjp",):
         return [(True, None)]
     every = [(False, frozenset(each.name for each in spec.results))] if len(spec.results) > 1 else []

@@ -57,7 +57,10 @@ def _taped_loads(procedure: Procedure) -> Iterator[_Entry]:
         groups: dict[tuple[For | None, tuple[Value | None, ...]], list[Site]] = {}
         for position, load in enumerate(sites):
             if not load.is_store and any(_overwrites(store, load, later > position) for later, store in stores):
-                groups.setdefault(_copy_point(load, [store for _, store in stores]), []).append(load)
+                earlier, following = (
+                    [site for site in part if site.is_store] for part in (sites[:position], sites[position:])
+                )
+                groups.setdefault(_copy_point(load, earlier, following), []).append(load)
         for (nest, index), loads in groups.items():
             values = [load.statement for load in loads if isinstance(load.statement, Value)]
             if nest and (len(loads) > 1 or _repeats(loads[0], nest)):
@@ -86,14 +89,18 @@ def _moves_away(store: Site, load: Site, loop: For) -> bool:
     return dependence.separates(store, load, loop.index, dependence.uniform_in(loop))
 
 
-def _copy_point(load: Site, stores: list[Site]) -> tuple[For | None, tuple[Value | None, ...]]:
-    """The outermost loop that sweeps a part of the buffer and leaves it as is, and that part: None on swept axes."""
+def _copy_point(load: Site, earlier: list[Site], later: list[Site]) -> tuple[For | None, tuple[Value | None, ...]]:
+    """The outermost loop that sweeps a part of the buffer and reads only what was there before it, and that part.
+
+    The part has None on each swept axis. `earlier` and `later` are the stores before and after the load.
+    """
     for position, nest in enumerate(load.loops):
         is_uniform = dependence.uniform_in(nest)
         part = tuple(value if is_uniform(value) else None for value in load.index)
-        inside = (store for store in stores if nest in store.loops)
-        pairs = ([(a, b) for a, b in zip(store.index, part, strict=True) if b and is_uniform(a)] for store in inside)
-        is_unchanged = all(any(dependence.differ(a, b) for a, b in each) for each in pairs)
+        inside = [store for store in (*earlier, *later) if nest in store.loops]
+        is_unchanged = all(
+            _is_elsewhere(each, part, nest) or (each in later and _follows(each, load, nest)) for each in inside
+        )
         swept = zip(load.index, load.buffer.shape, part, strict=True)
         is_swept = all(
             _is_within(value, size) if at else any(_sweeps(loop, value, size) for loop in load.loops[position:])
@@ -102,6 +109,17 @@ def _copy_point(load: Site, stores: list[Site]) -> tuple[For | None, tuple[Value
         if is_unchanged and is_swept and None in part:
             return nest, part
     return None, ()
+
+
+def _is_elsewhere(store: Site, part: tuple[Value | None, ...], nest: For) -> bool:
+    pairs = zip(store.index, part, strict=True)
+    return any(b and not nest.body.contains(a) and dependence.differ(a, b) for a, b in pairs)
+
+
+def _follows(store: Site, load: Site, nest: For) -> bool:
+    """Whether the two meet only within one iteration of the loops that they share, from `nest` inwards."""
+    common = [loop for loop in load.loops[load.loops.index(nest) :] if loop in store.loops]
+    return all(dependence.separates(store, load, loop.index, dependence.uniform_in(loop)) for loop in common)
 
 
 def _is_within(value: Value, size: Value) -> bool:
@@ -120,24 +138,31 @@ def _repeats(load: Site, nest: For) -> bool:
 
 
 def _taped_sums(block: Block, changing: set[Buffer], path: tuple[For | If, ...] = ()) -> Iterator[_Entry]:
-    """The long sums over an array that an enclosing loop changes, such as the gates of a recurrent layer."""
+    """The long sums in a loop that runs twice for the sake of its tapes, such as the gates of a recurrent layer."""
     for statement in block.statements:
         if not isinstance(statement, For | If):
             continue
-        inside = ir.walk(statement)[1:]
-        if isinstance(statement, For) and all(isinstance(each, Value) for each in inside):
-            stores = ((each, ir.sites(each.body)) for each in path if isinstance(each, For))
-            scan = next(
-                (loop for loop, sites in stores if any(s.is_store for b in changing for s in sites.get(b, ()))), None
-            )
-            is_long = not (statement.count and 0 < (statement.count.number or 0) <= _SHORT)
-            if scan and is_long:
-                sums = (each for each, op in reductions.find(statement).items() if op == "add")
-                yield from (
-                    _Entry(statement, list(path[path.index(scan) :]), scan, result=each.result) for each in sums
-                )
+        is_long = isinstance(statement, For) and not (statement.count and 0 < (statement.count.number or 0) <= _SHORT)
+        if (
+            isinstance(statement, For)
+            and is_long
+            and all(isinstance(each, Value) for each in statement.body.statements)
+        ):
+            for total in (each.result for each, op in reductions.find(statement).items() if op == "add"):
+                if scan := next(
+                    (each for each in path if isinstance(each, For) and _is_scan(each, changing, total)), None
+                ):
+                    yield _Entry(statement, list(path[path.index(scan) :]), scan, result=total)
         for inner in ir.blocks(statement):
             yield from _taped_sums(inner, changing, (*path, statement))
+
+
+def _is_scan(loop: For, changing: set[Buffer], total: Value) -> bool:
+    """Whether it changes a taped array, or a taped variable that the sum goes into."""
+    if any(isinstance(each, ir.Store) and each.buffer in changing for each in ir.walk(loop)):
+        return True
+    state = {each.next for each in loop.carried if each not in reductions.find(loop)}
+    return total.block is loop.body and not state.isdisjoint(dependence.dependents(loop.body, [total]))
 
 
 class _Record(Copier):

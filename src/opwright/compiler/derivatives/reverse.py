@@ -218,7 +218,7 @@ class _Reverse(Copier):
                 self.give(adjoints, each.initial, adjoint)
             else:
                 chained[each] = adjoint or Derivative(zero(each.value.type))
-        count, builder = self[source.iterations], self.builder
+        count, builder = self[source.count if source.count and source.is_counted else source.iterations], self.builder
         in_any_order = not chained and (source.is_item or not dependence.conflicts(source))
         with builder.loop(count, source.index.name) as loop:
             loop.is_parallel, loop.is_item = source.is_parallel and not chained, source.is_item

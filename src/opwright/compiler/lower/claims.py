@@ -6,7 +6,7 @@ element, or of each row where items take whole rows.
 
 from __future__ import annotations
 
-from opwright.compiler import dependence, ir, ranges, results
+from opwright.compiler import dependence, ir, ranges, results, segments
 from opwright.compiler.ir import INT, ONE, ZERO, Buffer, Procedure, Role, Sharing, Site, Store, Value
 from opwright.compiler.items import ItemLoops
 
@@ -16,7 +16,7 @@ def as_loops(procedure: Procedure, is_forward: bool) -> Procedure:
     claimed = {
         buffer: sites
         for buffer, sites in ir.sites(procedure.body).items()
-        if is_forward and buffer.role is Role.OUTPUT and buffer.sharing is not Sharing.COMBINED
+        if is_forward and buffer.role is Role.OUTPUT and buffer.sharing in (Sharing.EXCLUSIVE, Sharing.MIXED)
         if not _is_constant(sites) and results.clashing(sites, procedure.items, buffer.sharing is Sharing.MIXED)
     }
     return _Claims(procedure, claimed).run() if procedure.items else procedure
@@ -53,6 +53,7 @@ def _is_swept(procedure: Procedure, sites: list[Site], axis: int) -> bool:
 class _Claims(ItemLoops):
     def __init__(self, source: Procedure, claimed: dict[Buffer, list[Site]]) -> None:
         super().__init__(source)
+        segments.check_sorted(self.builder, source)
         self._owners: dict[Buffer, tuple[Buffer, list[int], list[Value]]] = {}  # its axes, and the items that claim
         for buffer, sites in claimed.items():
             axes = [axis for axis in range(len(buffer.shape)) if not _is_swept(source, sites, axis)]

@@ -1,4 +1,5 @@
 """Fuses a product with the addition that uses it, and writes out the powers that torch.pow writes out.
+A division by a power of two becomes a shift.
 
 `rounding.fix` has turned the products that must stay apart into "rounded_mul".
 """
@@ -8,9 +9,9 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from opwright.compiler import dependence, reductions
+from opwright.compiler import dependence, ranges, reductions
 from opwright.compiler.copier import Copier
-from opwright.compiler.ir import Procedure, Value
+from opwright.compiler.ir import INT, Procedure, Value, constant
 from opwright.compiler.lower import long_sums
 from opwright.compiler.terms import Term
 
@@ -31,6 +32,10 @@ def fuse(procedure: Procedure) -> Procedure:
     return _Fuse(reductions.mark(procedure)).run()
 
 
+def _is_shift(dividend: Value, divisor: Value) -> bool:
+    return (divisor.number or 0) > 0 and divisor.number.bit_count() == 1 and ranges.proves(ranges.linear(dividend))
+
+
 class _Fuse(Copier):
     def __init__(self, source: Procedure) -> None:
         super().__init__(source)
@@ -41,6 +46,13 @@ class _Fuse(Copier):
         emit, args = self.builder.emit, self.each(value.args)
         if value.op == "pow" and args[1].number in _POWERS:
             return _POWERS[args[1].number](Term(self.builder, args[0])).value
+        if value.op in ("div", "mod") and value.type is INT and _is_shift(*value.args):
+            divisor = args[1].number
+            return (
+                emit("shr", args[0], constant(divisor.bit_length() - 1))
+                if value.op == "div"
+                else emit("and", args[0], constant(divisor - 1))
+            )
         if value.op in ("detach", "with_derivative", "saved"):
             return args[0]
         if carried := self._sums.get(value):

@@ -4,7 +4,8 @@ A sum in a variable is kept in two parts. The terms go to the low part, which mo
 iterations, and keeps the rounding error of that move. Up to BLOCK terms, the bits are those of the plain sum.
 
 A sum in memory may be one of millions, so it has no second part. On the CPU its additions *spill*: now and then, one
-moves the element aside if that has grown large, and a "settle" action brings it back. On CUDA the buffer holds doubles.
+notes that its element has grown large, a "drain" action moves that aside, and a "settle" action brings it back. On CUDA
+the buffer holds doubles.
 """
 
 from __future__ import annotations
@@ -16,9 +17,12 @@ from opwright.compiler import ir, ranges, reductions
 from opwright.compiler.builder import Builder
 from opwright.compiler.copier import Copier
 from opwright.compiler.ir import Action, Block, Buffer, Carried, For, If, Procedure, Store, Value, constant
+from opwright.compiler.sizes import Sizes, is_known
 from opwright.compiler.terms import Term
 
 BLOCK = 128
+_PLAIN_ADDITIONS = 256  # to one element in memory
+_UNDRAINED = 16  # additions to one element, between the places where it can be moved aside
 
 
 def add_term(builder: Builder, total: Value, term: Value) -> Value:
@@ -27,10 +31,12 @@ def add_term(builder: Builder, total: Value, term: Value) -> Value:
     return builder.emit("mad", *term.args, total) if is_product else builder.emit("add", total, term)
 
 
-def _most_iterations(loop: For) -> float:
-    """BLOCK if it is known to have no more, or else infinity."""
+def _most_iterations(loop: For, known: Sizes) -> float:
+    """A bound, if one of at most BLOCK is known; or else infinity."""
     if loop.count and loop.count.number is not None:
         return max(int(loop.count.number), 1)
+    if loop.count and is_known(loop.count) and known.falls_below(loop.count, BLOCK + 1):
+        return known.estimate(loop.count)
     is_short = loop.count and ranges.proves(ranges.difference(constant(BLOCK), loop.count))
     return BLOCK if is_short else float("inf")
 
@@ -40,14 +46,16 @@ def compensate_running(procedure: Procedure, only_ordered: bool = False, but: Co
     sums = [
         (loop, each) for loop in procedure.loops() if loop.label not in but for each in reductions.running_sums(loop)
     ]
-    chosen = {each for loop, each in sums if each.ordered or not (only_ordered or _most_iterations(loop) <= BLOCK)}
+    chosen = {
+        each for loop, each in sums if each.ordered or not (only_ordered or _most_iterations(loop, Sizes()) <= BLOCK)
+    }
     return _Compensate(procedure, chosen, are_read=True).run() if chosen else procedure
 
 
-def compensate(procedure: Procedure) -> Procedure:
+def compensate(procedure: Procedure, known: Sizes) -> Procedure:
     """For the sums that `reductions.mark` found, vectors included."""
-    long = (loop for loop in procedure.loops() if _most_iterations(loop) > BLOCK)
-    chosen = {each for loop in long for each in loop.carried if each.reduction == "add" and each.value.type.is_float}
+    sums = ((loop, each) for loop in procedure.loops() for each in loop.carried if each.reduction == "add")
+    chosen = {each for loop, each in sums if each.value.type.is_float and _most_iterations(loop, known) > BLOCK}
     return _Compensate(procedure, chosen, are_read=False).run() if chosen else procedure
 
 
@@ -102,7 +110,7 @@ class _Compensate(Copier):
         return loop
 
 
-def protect_memory(procedure: Procedure, spills: bool) -> Procedure:
+def protect_memory(procedure: Procedure, spills: bool, known: Sizes) -> Procedure:
     """Works in place."""
     only_added = {loop: _only_added(loop) for loop in procedure.loops()}
 
@@ -115,8 +123,15 @@ def protect_memory(procedure: Procedure, spills: bool) -> Procedure:
                 visit(statement.otherwise, around)
             elif _adds(statement) and not (buffer := ir.buffers(statement)[0]).doubled:
                 loops = [(loop, home) for loop, home in around if buffer in only_added[loop]]
-                if _repeats(statement, [loop for loop, _ in loops]) > BLOCK:
-                    _protect(statement, buffer, *loops[0], spills)
+                repeats = [_repeats(statement, [loop for loop, _ in loops[i:]], known) for i in range(len(loops) + 1)]
+                if repeats[0] > _PLAIN_ADDITIONS and spills:
+                    places = [*loops, (statement, block)]
+                    _spill(
+                        statement,
+                        next(at for at, count in zip(places, repeats, strict=True) if count <= _UNDRAINED),
+                        loops[0],
+                    )
+                buffer.doubled |= repeats[0] > _PLAIN_ADDITIONS and not spills
 
     visit(procedure.body, [])
     for share in (share for loop in procedure.loops() if loop.launch and not spills for share in loop.launch.shares):
@@ -139,7 +154,7 @@ def _adds(statement: ir.Statement) -> bool:
     return isinstance(statement, Store) and statement.adds and statement.buffer.type.is_float
 
 
-def _repeats(statement: ir.Statement, loops: list[For]) -> float:
+def _repeats(statement: ir.Statement, loops: list[For], known: Sizes) -> float:
     """How often these loops may bring it to one element: the product of those that do not move its index."""
     index = statement.index if isinstance(statement, Store) else ir.operands(statement)
     forms = [ranges.terms(value.args[0] if value.op == "ramp" else value) for value in index]
@@ -151,7 +166,7 @@ def _repeats(statement: ir.Statement, loops: list[For]) -> float:
             and all(_is_multiple(v, loop) or not _reads(v, loop) for v in rest)
             for form, rest in zip(forms, moving, strict=True)
         )
-        total *= 1 if is_moved else _most_iterations(loop)
+        total *= 1 if is_moved else _most_iterations(loop, known)
     return total
 
 
@@ -167,13 +182,11 @@ def _reads(value: Value, loop: For, depth: int = 0) -> bool:
     return not value.args or depth > 6 or any(_reads(arg, loop, depth + 1) for arg in value.args)
 
 
-def _protect(statement: ir.Statement, buffer: Buffer, loop: For, home: Block, spills: bool) -> None:
-    if not spills:
-        buffer.doubled = True
-        return
-    assert isinstance(statement, Store | Action)
-    statement.spills = True
-    position = home.statements.index(loop) + 1
-    settles = itertools.takewhile(lambda each: getattr(each, "op", "") == "settle", home.statements[position:])
-    if not any(buffer in ir.buffers(each) for each in settles):
-        home.statements.insert(position, Action("settle", (buffer,), place=loop.place))
+def _spill(addition: ir.Statement, drained_after: tuple[ir.Statement, Block], settled_after: tuple[For, Block]) -> None:
+    assert isinstance(addition, Store | Action)
+    addition.spills, buffer = True, ir.buffers(addition)[0]
+    for op, (statement, home) in (("settle", settled_after), ("drain", drained_after)):
+        position = home.statements.index(statement) + 1
+        following = itertools.takewhile(lambda each: isinstance(each, Action), home.statements[position:])
+        if not any(isinstance(each, Action) and (each.op, each.buffers) == (op, (buffer,)) for each in following):
+            home.statements.insert(position, Action(op, (buffer,), place=statement.place))

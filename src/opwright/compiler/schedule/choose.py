@@ -7,16 +7,18 @@ from typing import NamedTuple
 
 from opwright.compiler import ir, sizes
 from opwright.compiler.ir import Block, Buffer, For, Procedure, Statement, Value
-from opwright.compiler.lower.memory import constant_size
-from opwright.compiler.schedule import contractions, cost, lanes, prefetch, rows, tasks
+from opwright.compiler.schedule import contractions, cost, lanes, packing, prefetch, rows, tasks
 from opwright.compiler.schedule.steps import CacheRows, Contract, Reorder, Schedule, Step, Tasks, Vectorise
 from opwright.compiler.sizes import Sizes
 
 _FEW_ITEMS = 4  # with fewer, threads split an inner loop if that is long
-_LONG_LOOP = 2**19  # operations, for a loop that is launched again and again
+_LONG_LOOP = 2**19  # operations. Fewer make only one task
 _MAX_REGISTERS = 4  # for one vector. Several hide the latency of each
-_MAX_VECTOR_CODE, _MAX_PEELED_CODE = 360, 100  # statements times registers; statements that are printed twice
-_MAX_PRIVATE_ELEMENTS = 8192  # in the arrays of all lanes, for a vector of several registers
+_MAX_VECTOR_CODE, _MAX_PEELED_CODE = 560, 100  # statements times registers; statements that are printed twice
+_TRIVIAL_CODE = 10  # statements. Such a loop waits for memory, and more registers would only add to the build time
+_CACHES = (2**13, 2**17)  # elements that the first and the second level hold
+_LARGE_SHARE = 2**18  # elements; see runtime/plan.cpp
+_ONE_TASK = 1.6  # what it costs to leave threads idle
 _CONTRACTION = 0.7  # of one product in a block of registers
 
 
@@ -38,6 +40,7 @@ class Chooser:
     def __init__(self, procedure: Procedure, target: Target, known: Sizes) -> None:
         self.procedure, self.target, self.sizes = procedure, target, known
         self.nests = list(self._nests(procedure.body, is_repeated=False))
+        self._sites = ir.sites(procedure.body)
         self._launched = {loop: nest for nest in self.nests for loop in nest}
 
     def schedule(self) -> Schedule:
@@ -50,8 +53,7 @@ class Chooser:
             order = tuple(sorted(labels, key=lambda label: label in by_loop))
             outer += [Reorder(order)] if list(order) != labels else []
             outer.append(Tasks(order, *((fastest.loop, fastest.width) if fastest else ("", 1)), tasks.shared(nest)))
-            inner += prefetch.find(nest, by_loop)
-        return (*outer, *inner)
+        return (*outer, *inner, *prefetch.find(self.procedure, by_loop, self.sizes))
 
     # Tasks.
 
@@ -66,9 +68,8 @@ class Chooser:
                     yield from self._nests(arm, is_repeated or isinstance(statement, For))
 
     def _is_worth_launching(self, nest: list[For], is_repeated: bool) -> bool:
-        if not is_repeated:
-            return True
-        return self.sizes.exceeds(sizes.work(Block(statements=[nest[0]])), _LONG_LOOP)
+        work = sizes.work(Block(statements=[nest[0]]))
+        return self.sizes.exceeds(work, _LONG_LOOP) if is_repeated else not self.sizes.falls_below(work, _LONG_LOOP)
 
     def _has_few_items(self, nest: list[For]) -> bool:
         has_loops = any(isinstance(each, For) for each in nest[-1].body.statements)
@@ -95,30 +96,57 @@ class Chooser:
 
     def _serial(self, loop: For) -> Option:
         body = self.block(loop.body, cost.varying_in(loop))
-        return Option(self.sizes.estimate(loop.count) * cost.iteration(loop, body.cost), body.steps)
+        return Option(cost.iterations(loop, self.sizes) * cost.iteration(loop, body.cost), body.steps)
 
     def _in_lanes(self, loop: For) -> Iterator[Option]:
         inside, nest = ir.walk(loop), self._launched.get(loop, [])
         if any(each in self._launched and each not in nest for each in inside) or lanes.obstacle(loop):
             return
-        analysis, count = lanes.Lanes(loop), self.sizes.estimate(loop.count)
-        cached = rows.find(analysis, [each.index for nest in self.nests for each in nest])
+        analysis, count = lanes.Lanes(loop), cost.iterations(loop, self.sizes)
+        cached = rows.find(analysis, [each.index for nest in self.nests for each in nest], self.sizes)
         loops = (each for each in inside[1:] if isinstance(each, For) and not each.is_item)
         products = {each: found for each in loops if (found := self._contractions(each, analysis))}
-        width = self._width(loop, analysis, count, is_blocked=bool(cached or products))
+        others = {
+            tensor: sites for tensor, sites in self._sites.items() if not any(row.tensor is tensor for row in cached)
+        }
+        packs = list(packing.find(analysis, others, self.sizes))
+        shapes = [array.shape for array in analysis.arrays if not _is_scan_tape(array)]
+        private = sizes.total(map(sizes.volume, (*shapes, *(row.shape for row in cached))))  # for each lane
+        width = self._width(analysis, count, private, is_blocked=bool(products))
         registers = max(1, width // self.target.lanes)
         taken = {term.columns for terms in products.values() for term in terms}  # as a rule, nothing is left of these
-        accesses = {site.statement for row in cached for site in row.sites}
-        model = cost.VectorCost(self.sizes, analysis, width, registers, accesses, taken)
+        accesses = {
+            site.statement
+            for sites in (*(row.sites for row in cached), *(sites for _, sites in packs))
+            for site in sites
+        }
+        misses = sum(self.sizes.exceeds(private, limit / width) for limit in _CACHES)
+        model = cost.VectorCost(self.sizes, analysis, width, registers, accesses, taken, 1 + misses)
         strip = cost.iteration(loop, model.block(loop.body))
-        strip += sum(self._times(row.home, loop, row.tensor.shape[-1]) for row in cached) * cost.TRANSPOSE * registers
+        strip += sum(self._times(row.home, loop, *row.shape) for row in cached) * cost.TRANSPOSE * registers
         for terms in products.values():
             strip += sum(self._times(term.columns.body, loop) for term in terms) * _CONTRACTION * registers
         is_peeled = len(inside) <= _MAX_PEELED_CODE and count > width // 2 and not (cached or products)
-        steps: list[Step] = [CacheRows(loop.label, name) for name in dict.fromkeys(row.tensor.name for row in cached)]
+        steps: list[Step] = [pack for pack, _ in packs]
+        steps += [CacheRows(loop.label, name) for name in dict.fromkeys(row.tensor.name for row in cached)]
         steps += [Contract(loop.label, each.label) for each in products]
-        steps.append(Vectorise(loop.label, width, min(width, self.target.lanes) * is_peeled))
-        yield Option(cost.ENTRY + cost.REDUCTION * len(loop.carried) + -(-count // width) * strip, steps)
+        steps.append(self._vectorise(loop, width, is_peeled))
+        total = cost.ENTRY + cost.REDUCTION * len(loop.carried) + -(-count // width) * strip
+        yield Option(total * (_ONE_TASK if nest and self._leaves_one_task(nest, loop, width) else 1), steps)
+
+    def _vectorise(self, loop: For, width: int, is_peeled: bool) -> Vectorise:
+        assert loop.count
+        is_known = sizes.is_known(loop.count)
+        is_exact = is_known and self.sizes.divides(width, loop.count)
+        tail = min(width, self.target.lanes) if is_peeled and not is_exact else 0
+        return Vectorise(loop.label, width, tail, is_exact, is_known and self.sizes.exceeds(loop.count, width // 2))
+
+    def _leaves_one_task(self, nest: list[For], vectorised: For, width: int) -> bool:
+        """The runtime cuts neither a vector, nor a loop along which a large buffer is shared."""
+        large = {buffer.name for buffer in self._sites if self.sizes.exceeds(sizes.volume(buffer.shape), _LARGE_SHARE)}
+        uncut = {label for each in tasks.shared(nest) if each.buffer in large for label in each.loops}
+        counts = ((loop, self.sizes.estimate(loop.count)) for loop in nest if loop.label not in uncut)
+        return all(count <= (width if loop is vectorised else 1) for loop, count in counts)
 
     def _contractions(self, loop: For, analysis: lanes.Lanes) -> list[contractions.Term]:
         if self.sizes.estimate(loop.count) <= sizes.SHORT or not any(isinstance(s, For) for s in loop.body.statements):
@@ -128,38 +156,41 @@ class Chooser:
 
     def _times(self, block: Block, loop: For, *counts: Value) -> float:
         """How often the block runs in one iteration of the loop, times these counts."""
-        around = (each.count for each in ir.walk(loop)[1:] if isinstance(each, For) and _encloses(each.body, block))
+        around = (each.count for each in ir.walk(loop)[1:] if isinstance(each, For) and each.body.encloses(block))
         total = 1.0
         for count in (*around, *counts):
             total *= self.sizes.estimate(count)
         return total
 
-    def _width(self, loop: For, analysis: lanes.Lanes, count: int, is_blocked: bool) -> int:
+    def _width(self, analysis: lanes.Lanes, count: int, private: Value, is_blocked: bool) -> int:
         """As many registers as the count fills, and as leave the code and the lanes' arrays small."""
-        one = self.target.lanes
+        loop, one = analysis.loop, self.target.lanes
         if count < one:
             return min(one, max(4, 1 << (count - 1).bit_length())) if loop.count and loop.count.number else one
-        size = sum(sizes.cost(each) ** 0.5 for each in ir.walk(loop))
-        private = sum(
-            constant_size(array) or (0 if _is_scan_tape(array) else _MAX_PRIVATE_ELEMENTS) for array in analysis.arrays
-        )
+        size = sum(_code_size(each, analysis) for each in ir.walk(loop))
         is_only_axis = len(self._launched.get(loop, ())) == 1  # leave two tasks
-        registers = _MAX_REGISTERS if not is_blocked else 1
+        is_trivial = (
+            size <= _TRIVIAL_CODE and not loop.carried and not any(isinstance(s, For) for s in ir.walk(loop)[1:])
+        )
+        registers = _MAX_REGISTERS if not (is_blocked or is_trivial) else 1
         while registers > 1 and (
             registers * one * (1 + is_only_axis) > count
             or registers * size > _MAX_VECTOR_CODE
-            or registers * one * private > _MAX_PRIVATE_ELEMENTS
+            or not self.sizes.falls_below(private, _CACHES[0] / (registers * one) + 1)
         ):
             registers //= 2
         return registers * one
 
 
+def _code_size(statement: Statement, analysis: lanes.Lanes) -> float:
+    """About how many instructions it becomes for each register."""
+    if isinstance(statement, ir.If) and analysis.diverges(statement):
+        return 12
+    accessed = ir.access(statement)
+    is_scattered = accessed and any(analysis.stride(value) is None for value in accessed[1])
+    return 10 if is_scattered else sizes.cost(statement) ** 0.5
+
+
 def _is_scan_tape(array: Buffer) -> bool:
     """It is written and read in order, so it need not stay in the nearest cache."""
     return array.role is ir.Role.TAPE and all(size.number for size in array.shape[1:])
-
-
-def _encloses(outer: Block, block: Block | None) -> bool:
-    while block and block is not outer:
-        block = block.parent
-    return block is outer

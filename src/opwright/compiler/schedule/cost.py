@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Container
 from typing import NamedTuple
 
-from opwright.compiler import dependence, ir
+from opwright.compiler import dependence, ir, ranges
 from opwright.compiler.ir import INT, Block, Buffer, For, If, Statement, Store, Value
-from opwright.compiler.operations import OPERATIONS, simd
+from opwright.compiler.operations import OPERATIONS
 from opwright.compiler.schedule import vectorise
 from opwright.compiler.schedule.lanes import Lanes
-from opwright.compiler.sizes import Sizes, cost
+from opwright.compiler.sizes import Sizes, cost, is_known
 
 LATENCY = 8  # the least for an iteration that waits for a floating-point value from the one before
 ENTRY, REDUCTION = 6, 16  # of starting a vector loop, and of combining the lanes of one vector
@@ -32,6 +32,30 @@ def distance(statement: Statement, varying: Container[Value | Buffer]) -> float:
     return _AXIS * min(later_axes, 2) if buffer and not buffer.is_local else 0
 
 
+def iterations(loop: For, sizes: Sizes) -> int:
+    """A count that depends on data is likely to come near the size of an axis that the loop's index runs along."""
+    if loop.count and is_known(loop.count):
+        return sizes.estimate(loop.count)
+    axes = (
+        pair
+        for sites in ir.sites(loop.body).values()
+        for site in sites
+        for pair in zip(site.index, site.buffer.shape, strict=True)
+    )
+    along = (
+        size
+        for value, size in axes
+        if is_known(size) and loop.index in (terms := ranges.terms(value)) and _is_from_edge(terms, loop)
+    )
+    return sizes.estimate(next(along, loop.count))
+
+
+def _is_from_edge(terms: ranges.Linear, loop: For) -> bool:
+    """Whether an index counts up from about zero, or down to it."""
+    start = ranges.combine(terms, ranges.terms(loop.count), 1, -1) if loop.count and terms[loop.index] < 0 else terms
+    return set(start) <= {loop.index, ir.ONE}
+
+
 def iteration(loop: For, body: float) -> float:
     return max(body + 1, LATENCY if any(each.value.type.is_float for each in loop.carried) else 0)
 
@@ -45,6 +69,7 @@ class VectorCost(NamedTuple):
     registers: int  # that hold one vector
     contiguous: Container[Statement] = ()  # accesses that another step makes so
     free: Container[Statement] = ()  # statements that another step takes over
+    array_factor: float = 1  # of an access to the lanes' own arrays, which may not fit the nearest caches
 
     def block(self, block: Block, varying: Container[Value | Buffer] = ()) -> float:
         return sum(self.statement(each, varying) for each in block.statements if each not in self.free)
@@ -52,7 +77,7 @@ class VectorCost(NamedTuple):
     def statement(self, statement: Statement, varying: Container[Value | Buffer]) -> float:
         lanes, one = self.lanes, self.registers * _VECTOR
         if isinstance(statement, For):
-            count = self.sizes.estimate(statement.count)
+            count = iterations(statement, self.sizes)
             if vectorise.transposed(statement, lanes):
                 return count * TRANSPOSE * self.registers
             body = self.block(statement.body, varying_in(statement))
@@ -74,7 +99,7 @@ class VectorCost(NamedTuple):
                 one if lanes.varies(*ir.operands(statement)) and not isinstance(statement, Value) else cost(statement)
             )
         row = OPERATIONS[statement.op]
-        if simd(statement) == "scalar":
+        if row.simd == "scalar":
             return (row.cost + 2) * self.width
         is_wide = any(
             each.type in (INT, ir.DOUBLE) and lanes.stride(each) is None for each in (statement, *statement.args)
@@ -86,7 +111,7 @@ class VectorCost(NamedTuple):
         if step == 0:
             return 1 if not writes else self.registers + REDUCTION / (1 if self._moves(index) else 8)
         if step in (1, -1):
-            return self.registers * _VECTOR * (1 + writes)
+            return self.registers * _VECTOR * (1 + writes) * (self.array_factor if buffer in self.lanes.arrays else 1)
         return self.width * ((_SCATTER if writes else _GATHER) + distance(statement, self.lanes.strides) / 4)
 
     def _moves(self, index: tuple[Value, ...]) -> bool:

@@ -60,7 +60,7 @@ class Lanes:
         self.loop = loop
         self.strides: dict[Value, int | None] = {loop.index: 1}  # None if it is not linear. Absent means uniform
         self.strides.update(dict.fromkeys(each.value for each in loop.carried))
-        self.arrays: set[Buffer] = set()  # declared inside, so each lane has its own
+        self.arrays = [each.buffer for each in ir.walk(loop) if isinstance(each, Allocate)]  # each lane has its own
         self._is_stale = True
         while self._is_stale:  # a carried value may turn out to vary only at its loop's end
             self._is_stale = False
@@ -94,8 +94,6 @@ class Lanes:
                     is_linear = statement.type is INT and statement.op in ("add", "sub", "neg", "mul")
                     strides = [self.stride(arg) for arg in statement.args]
                     self.strides[statement] = ranges.stride_of(statement, strides) if is_linear else None
-                case Allocate():
-                    self.arrays.add(statement.buffer)
                 case If():
                     self._visit(statement.then)
                     self._visit(statement.otherwise)

@@ -6,78 +6,111 @@ into transposes, and the accesses to the array into contiguous ones.
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+import dataclasses
+import math
+from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
 
 from opwright.compiler import dependence, ir, ranges
 from opwright.compiler.copier import Copier
 from opwright.compiler.ir import TRUE, Block, Buffer, Procedure, Role, Site, Store, Value
+from opwright.compiler.lower.memory import constant_size
 from opwright.compiler.schedule import vectorise
 from opwright.compiler.schedule.lanes import Lanes
 from opwright.compiler.schedule.steps import CacheRows
+from opwright.compiler.sizes import Sizes
+
+_SHORT_AXIS = 12  # if the last axis is no longer, a row has the last two
 
 
 class Row(NamedTuple):
     tensor: Buffer
-    prefix: tuple[Value, ...]  # the index on every axis but the last
+    prefix: tuple[Value, ...]  # the index on the axes before those of the row
     sites: list[Site]
     home: Block  # the copy is made here, around the statements that use the row
 
+    @property
+    def shape(self) -> tuple[Value, ...]:
+        return self.tensor.shape[len(self.prefix) :]
 
-def find(lanes: Lanes, parallel: Collection[Value]) -> list[Row]:
+    def columns(self, index: tuple[Value, ...]) -> tuple[Value, ...]:
+        return index[len(self.prefix) :]
+
+
+def find(lanes: Lanes, parallel: Collection[Value], known: Sizes) -> list[Row]:
     """The rows that can be cached. `parallel` has the indices of the loops that are cut into tasks."""
-    found = []
+    found: list[Row] = []
     for tensor, sites in ir.sites(lanes.loop.body).items():
         if tensor.is_local or tensor.given or tensor.doubled or not tensor.type.is_float or len(tensor.shape) < 2:
             continue
-        groups: dict[tuple[Value, ...], list[Site]] = {}
-        for site in sites:
-            groups.setdefault(site.index[:-1], []).append(site)
-        for prefix, own in groups.items():
-            strides = [lanes.stride(value) for value in prefix]
-            if None in strides or not any(strides) or not all(map(ranges.is_within, prefix, tensor.shape)):
-                continue
-            blocks = [lanes.loop.body, *(value.block for value in prefix if value.block)]
-            row = Row(tensor, prefix, own, max(blocks, key=lambda block: block.depth))
-            if _is_worthwhile(row, lanes) and _is_private(row, sites, lanes, parallel):
-                found.append(row)
+        for axes in (2, 1) if len(tensor.shape) > 2 and known.estimate(tensor.shape[-1]) <= _SHORT_AXIS else (1,):
+            rows = [row for row in _rows(tensor, sites, axes, lanes) if _is_worthwhile(row, lanes)]
+            if rows := [row for row in rows if _is_private(row, sites, lanes, parallel)]:
+                found += rows
+                break
     return found
 
 
+def _rows(tensor: Buffer, sites: list[Site], axes: int, lanes: Lanes) -> Iterator[Row]:
+    groups: dict[tuple[Value, ...], list[Site]] = {}
+    for site in sites:
+        groups.setdefault(site.index[:-axes], []).append(site)
+    for prefix, own in groups.items():
+        strides = [lanes.stride(value) for value in prefix]
+        if None not in strides and any(strides) and all(map(ranges.is_within, prefix, tensor.shape)):
+            blocks = [lanes.loop.body, *(value.block for value in prefix if value.block)]
+            yield Row(tensor, prefix, own, max(blocks, key=lambda block: block.depth))
+
+
 def _is_worthwhile(row: Row, lanes: Lanes) -> bool:
-    """Whether some loop runs along about the whole row, and does more than copy it."""
-    for site in row.sites:
-        for loop in (loop for loop in site.loops if loop.body.depth > row.home.depth and loop.count):
-            count = loop.count.args[0] if loop.count.op == "max" else loop.count  # type: ignore[union-attr]
-            is_whole = count is not None and ranges.offset(count, row.tensor.shape[-1]) is not None
-            if is_whole and not loop.is_item and loop.index in ranges.terms(site.index[-1]):
-                return not vectorise.transposed(loop, lanes)
-    return False
+    """Whether about the whole row is used, and by more than a copy."""
+
+    def is_used_whole(axis: int) -> bool:
+        size = row.tensor.shape[axis]
+        if size.number and 2 * len({site.index[axis].number for site in row.sites} - {None}) > size.number:
+            return math.prod(each.number or 4 for each in row.shape) >= 3
+        for site in row.sites:
+            for loop in (each for each in site.loops if each.body.depth > row.home.depth and not each.is_item):
+                if (
+                    loop.count
+                    and ranges.offset(loop.count, size) is not None
+                    and loop.index in ranges.terms(site.index[axis])
+                ):
+                    return not vectorise.transposed(loop, lanes)
+        return False
+
+    return all(map(is_used_whole, range(len(row.prefix), len(row.tensor.shape))))
 
 
 def _is_private(row: Row, sites: list[Site], lanes: Lanes, parallel: Collection[Value]) -> bool:
     """Whether nothing else uses the row while it is cached."""
     if row.tensor.role is Role.INPUT:
-        return not lanes.varies(*(site.index[-1] for site in row.sites))
-    columns = dependence.origins(lanes.loop.body, [site.index[-1] for site in row.sites])
+        return not lanes.varies(*(value for site in row.sites for value in row.columns(site.index)))
+    parallel = [
+        index
+        for index in parallel
+        if (index.block and index.block.encloses(lanes.loop.body)) or lanes.loop.body.contains(index)
+    ]
+    columns = dependence.origins(lanes.loop.body, [value for site in row.sites for value in row.columns(site.index)])
     if not columns.isdisjoint(parallel):
         return False
     if all(site.adds for site in sites):
         return True
-    others = (site for site in sites if site not in row.sites)
-    is_apart = all(dependence.are_disjoint(row.sites[0], each, lambda v: v.is_invariant) for each in others)
+    whole = dataclasses.replace(row.sites[0], index=row.prefix)
+    others = (dataclasses.replace(site, index=site.index[: len(row.prefix)]) for site in sites if site not in row.sites)
+    is_apart = all(dependence.are_disjoint(whole, each, lambda value: value.is_invariant) for each in others)
     return (
         is_apart and set(row.prefix).issuperset(parallel) and not any(site.combine not in ("", "add") for site in sites)
     )
 
 
-def apply(procedure: Procedure, steps: Sequence[CacheRows], parallel: Collection[str]) -> Procedure:
+def apply(procedure: Procedure, steps: Sequence[CacheRows], parallel: Collection[str], known: Sizes) -> Procedure:
     loops = {loop.label: loop for loop in procedure.loops()}
     indices = [loops[label].index for label in parallel]
     rows = [
         row
         for label in dict.fromkeys(step.loop for step in steps)
-        for row in find(Lanes(loops[label]), indices)
+        for row in find(Lanes(loops[label]), indices, known)
         if CacheRows(label, row.tensor.name) in steps
     ]
     return _Cache(procedure, rows).run() if rows else procedure
@@ -106,9 +139,7 @@ class _Cache(Copier):
     def _copy_in(self, row: Row, place: str) -> None:
         builder, tensor, builder.place = self.builder, self.buffer(row.tensor), place
         only_adds = all(site.adds for site in row.sites)
-        array = builder.allocate(
-            f"{tensor.name}_row", tensor.type, tensor.shape[-1:], Role.ARRAY if only_adds else Role.ROW
-        )
+        array = builder.allocate(f"{tensor.name}_row", tensor.type, row.shape, Role.ARRAY if only_adds else Role.ROW)
         self._arrays.update({site.statement: array for site in row.sites})
         if not only_adds and not _is_assigned_first(row):
             with builder.when(tensor.needed or TRUE), builder.nest(array.shape, "k") as column:
@@ -122,20 +153,29 @@ class _Cache(Copier):
 
     def load(self, load: Value) -> Value:
         array = self._arrays.get(load)
-        return self.builder.load(array, self.each(load.args[-1:])) if array else super().load(load)
+        return self.builder.load(array, self.each(load.args[-len(array.shape) :])) if array else super().load(load)
 
     def store(self, store: Store) -> None:
         if store not in self._arrays:
             return super().store(store)
-        self.builder.store(self._arrays[store], self.each(store.index[-1:]), self[store.value], store.combine)
+        array = self._arrays[store]
+        self.builder.store(array, self.each(store.index[-len(array.shape) :]), self[store.value], store.combine)
         return None
 
 
 def _is_assigned_first(row: Row) -> bool:
-    """Whether the first access assigns the whole row, and none reads it."""
-    first = row.sites[0]
-    inside = tuple(each for each in first.around if ir.blocks(each)[0].depth > row.home.depth)
-    alone = Site(
-        first.statement, Buffer("", row.tensor.type, row.tensor.shape[-1:], Role.ROW), first.index[-1:], inside
-    )
-    return all(site.is_store for site in row.sites) and not first.combine and dependence.covers(alone, ())
+    """Whether all of the row is assigned, and none of it read."""
+    if not all(site.is_store and not site.combine for site in row.sites):
+        return False
+    array = Buffer("", row.tensor.type, row.shape, Role.ROW)
+    own = [
+        Site(
+            site.statement,
+            array,
+            row.columns(site.index),
+            tuple(a for a in site.around if ir.blocks(a)[0].depth > row.home.depth),
+        )
+        for site in row.sites
+    ]
+    constants = {site.index for site in own if not site.around and all(i.number is not None for i in site.index)}
+    return dependence.covers(own[0], ()) or len(constants) == constant_size(array)

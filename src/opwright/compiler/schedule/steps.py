@@ -9,6 +9,16 @@ from opwright.compiler import ir
 from opwright.compiler.ir import Procedure
 
 
+class Pack(NamedTuple):
+    """Works on a copy of the tensor that has this axis last. The other steps are for the procedure after this one."""
+
+    tensor: str
+    axis: int
+
+    def __str__(self) -> str:
+        return f"pack {self.tensor} along axis {self.axis}"
+
+
 class Reorder(NamedTuple):
     """Nests these loops, which lie directly inside each other, in this order."""
 
@@ -43,9 +53,12 @@ class Vectorise(NamedTuple):
     loop: str
     width: int
     tail: int = 0
+    is_exact: bool = False  # nothing is left over, so nothing is masked
+    is_full: bool = False  # most lanes are in use, so arrays get room for all
 
     def __str__(self) -> str:
-        return f"vectorise {self.loop} by {self.width}" + (f", then by {self.tail}" if self.tail else "")
+        rest = " exactly" if self.is_exact else f", then by {self.tail}" if self.tail else ""
+        return f"vectorise {self.loop} by {self.width}{rest}"
 
 
 class CacheRows(NamedTuple):
@@ -69,16 +82,18 @@ class Contract(NamedTuple):
 
 
 class Prefetch(NamedTuple):
-    """While the loop reads a row of the tensor, asks the cache for the next row."""
+    """Before the loop's first access to the tensor, asks the cache for what lies this much further along an axis."""
 
     loop: str
     tensor: str
+    axis: int
+    distance: int
 
     def __str__(self) -> str:
         return f"prefetch {self.tensor} in {self.loop}"
 
 
-Step = Reorder | Tasks | Vectorise | CacheRows | Contract | Prefetch
+Step = Pack | Reorder | Tasks | Vectorise | CacheRows | Contract | Prefetch
 Schedule = tuple[Step, ...]
 
 
@@ -94,5 +109,5 @@ def label(procedure: Procedure) -> Procedure:
         if isinstance(statement, ir.For):
             statement.label = statement.index.name = unique(statement.index.name.partition(".")[0] or "loop", loops)
         elif isinstance(statement, ir.Allocate):
-            statement.buffer.name = unique(statement.buffer.name, buffers)
+            statement.buffer.name = unique(statement.buffer.name.partition(".")[0], buffers)
     return procedure

@@ -51,7 +51,7 @@ def _shared(nest: Sequence[For]) -> Iterator[tuple[Buffer, list[ir.Site], list[F
     """The buffers in which tasks may combine values into one element, and the loops along which they may."""
     for buffer, sites in dependence.outer_sites(nest[0]).items():
         combining = [site for site in sites if site.combine]
-        if combining and not (nest[0].is_item and buffer.sharing is Sharing.EXCLUSIVE):
+        if combining and not (nest[0].is_item and buffer.sharing in (Sharing.EXCLUSIVE, Sharing.SEGMENTED)):
             is_uniform = dependence.uniform_in(nest[0])
             if loops := [loop for loop in nest if any(dependence.clashes(combining, loop.index, is_uniform))]:
                 yield buffer, sites, loops

@@ -49,19 +49,34 @@ def transposed(loop: For, lanes: analysis.Lanes) -> tuple[Value, Store] | None:
             pair = [(load.attribute, load.args), (store.buffer, store.index)]
         case _:
             return None
-    (array, inside), (tensor, outside) = pair if load.attribute in lanes.arrays else reversed(pair)
-    if array not in lanes.arrays or tensor.is_local or array.doubled or tensor.doubled or not array.type.is_float:
+    (array, inside), (tensor, outside) = pair if load.attribute.is_local else reversed(pair)
+    if not array.is_local or tensor.is_local or array.doubled or tensor.doubled or not array.type.is_float:
         return None
-    is_copy = (
-        not (loop.carried or lanes.diverges(loop) or (store.combine and store.buffer is array)) and loop.is_counted
+    if array not in lanes.arrays:  # all lanes share it, so its last axis must be theirs
+        if not inside or lanes.stride(inside[-1]) != 1:
+            return None
+        inside = inside[:-1]
+    is_copy = loop.is_counted and not (
+        loop.carried or lanes.diverges(loop) or (store.combine and store.buffer is array)
     )
     is_row = inside[-1:] == outside[-1:] == (loop.index,) and loop.index not in (*inside[:-1], *outside[:-1])
     strides = [lanes.stride(value) for value in outside]
-    return (
-        (load, store)
-        if is_copy and is_row and not lanes.varies(*inside) and None not in strides and any(strides)
-        else None
-    )
+    is_linear = not lanes.varies(*inside) and None not in strides and any(strides)
+    return (load, store) if is_copy and is_row and is_linear else None
+
+
+def _transposed_block(loop: For, lanes: analysis.Lanes) -> tuple[For, Value, Store] | None:
+    """Likewise for two loops that copy the whole of the last two axes. It also gives the inner loop."""
+    match loop.body.statements:
+        case [For() as inner] if loop.is_counted and not loop.carried and (copy := transposed(inner, lanes)):
+            sides = [(copy[0].attribute, copy[0].args), (copy[1].buffer, copy[1].index)]
+            is_whole = all(
+                (index[-2:], buffer.shape[-2:]) == ((loop.index, inner.index), (loop.count, inner.count))
+                and loop.index not in index[:-2]
+                for buffer, index in sides
+            )
+            return (inner, *copy) if is_whole else None
+    return None
 
 
 class _Vectorise(Copier):
@@ -69,7 +84,7 @@ class _Vectorise(Copier):
         super().__init__(source)
         self._steps = steps
         self._lanes: analysis.Lanes | None = None  # inside a vectorised loop
-        self._width = 0
+        self._width, self._is_full = 0, False
         self._used = ZERO  # how many lanes hold iterations
         self._mask = self._in_use = TRUE  # the lanes that run this statement; those that hold iterations
         contractions = (each for each in source.statements() if isinstance(each, Action))
@@ -105,6 +120,8 @@ class _Vectorise(Copier):
             self._vectorise(statement, self._steps[statement.label])
         elif self._lanes and (copy := transposed(statement, self._lanes)):
             self._transpose(statement, *copy)
+        elif self._lanes and (block := _transposed_block(statement, self._lanes)):
+            self._transpose_block(statement, *block)
         elif self._lanes and self._lanes.diverges(statement):
             self._divergent_loop(statement)
         else:
@@ -115,12 +132,14 @@ class _Vectorise(Copier):
         count, done = self._term(self[source.count]).max(0), self._term(ZERO)
         state = list(self.each(each.initial for each in source.carried))
         self._lanes = analysis.Lanes(source)
-        if step.tail:
+        self._is_full = step.is_full
+        if step.tail or step.is_exact:
             strips = count.shr(step.width.bit_length() - 1)
             state, done = self._strips(source, done, strips.value, step.width, None, state), strips * step.width
-        width = step.tail or step.width
-        strips = (count - done + (width - 1)).shr(width.bit_length() - 1)
-        state = self._strips(source, done, strips.value, width, count.value, state)
+        if not step.is_exact:
+            width = step.tail or step.width
+            strips = (count - done + (width - 1)).shr(width.bit_length() - 1)
+            state = self._strips(source, done, strips.value, width, count.value, state)
         self._lanes = None
         self.values.update(zip((each.result for each in source.carried), state, strict=True))
         self.values[source.iterations] = count.value
@@ -224,7 +243,7 @@ class _Vectorise(Copier):
         if self._lanes is None:
             return super().allocate(buffer)
         is_small = (constant_size(buffer) or _FULL_WIDTH_ELEMENTS) < _FULL_WIDTH_ELEMENTS
-        lanes = ir.constant(self._width) if is_small or buffer in self._operands else self._used
+        lanes = ir.constant(self._width) if is_small or self._is_full or buffer in self._operands else self._used
         self.buffers[buffer] = dataclasses.replace(buffer, shape=(*map(self._largest, self.each(buffer.shape)), lanes))
         return self.builder.append(ir.Allocate(self.buffers[buffer]))
 
@@ -267,11 +286,24 @@ class _Vectorise(Copier):
         self.builder.act(action.op, buffers, args, action.attribute, self._mask if is_masked else None)
         return None
 
-    def _transpose(self, source: For, load: Value, store: Store) -> None:
+    def _transpose_block(self, source: For, inner: For, load: Value, store: Store) -> None:
+        """Where the tensor has no gaps between its rows, the two axes are copied as one."""
+        assert source.count and inner.count
+        builder = self.builder
+        is_dense = ir.argument(ir.BOOL, "dense", load.attribute.name) if load.attribute.role is ir.Role.INPUT else TRUE
+        with builder.when(is_dense):
+            self.values[source.index] = ZERO
+            self._transpose(inner, load, store, builder.emit("mul", self[source.count], self[inner.count]))
+        if is_dense is not TRUE:
+            with builder.when(builder.emit("not", is_dense)):
+                self.loop(source)
+
+    def _transpose(self, source: For, load: Value, store: Store, count: Value | None = None) -> None:
         assert source.count
-        is_inward = store.buffer.is_local
+        is_inward, self.values[source.index] = store.buffer.is_local, ZERO
         inside, outside = (store.index, load.args) if is_inward else (load.args, store.index)
-        args = self[source.count], *self.each(inside[:-1]), self._lane, *self.each(outside[:-1])
+        *outer, _, lane = self._address(store.buffer if is_inward else load.attribute, inside, writes=False)[0]
+        args = count or self[source.count], *outer, lane, *self.each(outside[:-1])
         op, buffers = "transpose_in" if is_inward else "transpose_out", (store.buffer, load.attribute)
         self.builder.act(
             op, list(map(self.buffer, buffers)), args, store.combine, None if self._mask is TRUE else self._mask

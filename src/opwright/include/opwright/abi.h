@@ -89,8 +89,9 @@ struct Host {
   void (*release)(void* owner) noexcept;
   void (*retry)();  // always throws; a loop operator then runs the careful variant of its derivative
   void (*poll)();   // throws if the user has pressed Ctrl-C. A loop that may never end calls it now and then
-  // Moves a float or a double into a table of sums, which starts as null, and leaves zero. Returns the table.
-  void* (*spill)(void* table, void* element, int32_t item_bytes);
+  // Moves floats or doubles into a table of sums, which starts as null, and leaves zeros. Bit i of `lanes` stands for
+  // first[i]. Returns the table.
+  void* (*spill)(void* table, void* first, uint64_t lanes, int32_t item_bytes);
   void (*settle)(void* table, bool adds_back) noexcept;  // frees the table
   const Counter* (*counter)();                           // null unless this thread has asked for counts
 };

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <opwright/loop/simd/access.h>
+#include <opwright/loop/simd/division.h>
 #include <opwright/loop/spills.h>
 #include <stddef.h>
 
@@ -55,7 +56,7 @@ class Memory {
  public:
   Memory() = default;
   Memory(const Memory&) = delete;
-  ~Memory() { __builtin_free(block_); }
+  ~Memory() { abi::host->release(owner_); }
 
   // Keeps the contents.
   template <class S>
@@ -69,15 +70,16 @@ class Memory {
  private:
   __attribute__((noinline)) void grow(int64_t count, size_t item_bytes, const char* failure) {
     const size_t wanted = size_t(count) * item_bytes, bytes = wanted > 2 * capacity_ ? wanted : 2 * capacity_;
-    char* block = count < too_many ? static_cast<char*>(__builtin_malloc(bytes + 64)) : nullptr;
-    if (!block) fail(failure);
-    char* data = block + (64 - uintptr_t(block) % 64) % 64;
+    if (count >= too_many) fail(failure);
+    const int64_t one = 1;
+    void* owner;
+    void* const data = abi::host->acquire(&one, 1, bytes, &owner);
     if (capacity_) __builtin_memcpy(data, data_, capacity_);
-    __builtin_free(block_);
-    block_ = block, data_ = data, capacity_ = bytes;
+    abi::host->release(owner_);
+    owner_ = owner, data_ = data, capacity_ = bytes;
   }
 
-  char *block_ = nullptr, *data_ = nullptr;
+  void *owner_ = nullptr, *data_ = nullptr;
   size_t capacity_ = 0;
 };
 
@@ -98,6 +100,20 @@ OW_INLINE void prefetch(const S* first) {
   __builtin_unreachable();
 }
 
+template <class S>
+void retry_unless_finite(const S* data, int64_t count) {
+  const auto range = [](int64_t begin, int64_t end, void* state) {
+    using E = acc_t<S>;
+    constexpr int N = vector_bytes / sizeof(E);
+    const S* const items = static_cast<const S*>(state);
+    for (; begin + N <= end; begin += N) {
+      if (!all_finite(load<E, N>(items + begin))) retry();
+    }
+    if (!all_finite(load<E, N>(items + begin, lanes_less<N>(begin, end)))) retry();
+  };
+  abi::host->parallel_for(count, 1 << 17, range, const_cast<S*>(data));
+}
+
 OW_INLINE void claim(int64_t* owner, int64_t item, bool only_adds, const char* clash) {
   int64_t seen = __atomic_load_n(owner, __ATOMIC_RELAXED), next;
   do next = next_owner(seen, item, only_adds, clash);
@@ -108,27 +124,6 @@ template <class Address, int N, class M = AllOn>
 OW_INLINE void claim(const Address& owners, const Vec<int64_t, N>& items, bool only_adds, const char* clash,
                      const M& mask = {}) {
   each_element(owners, items, mask, [&](int64_t* owner, int64_t item) { claim(owner, item, only_adds, clash); });
-}
-
-// Each of these follows an addition that spills.
-template <class S, class E, class = std::enable_if_t<std::is_arithmetic_v<E>>>
-OW_INLINE void offer(Spills& spills, S* element, E term) {
-  if (spills.is_due()) spills.offer(element, term);
-}
-
-template <class Address, class E, int N, class M = AllOn>
-OW_INLINE void offer(Spills& spills, Address address, const OW_VECTOR& terms, const M& mask = {}) {
-  if (spills.is_due()) each_element(address, terms, mask, [&](auto* element, E term) { spills.offer(element, term); });
-}
-
-// All lanes may add to one element, so each counts, and one of them has its turn.
-template <class S, class E, int N, class M = AllOn>
-OW_INLINE void offer(Spills& spills, const Indexed<S, N>& address, const OW_VECTOR& terms, const M& mask = {}) {
-  if (!spills.is_due(N)) return;
-  const int lane = spills.random() % N;
-  if (lanes_on<N>(mask) >> lane & 1) {
-    spills.offer(address.base + Items<int64_t, N>(address.offsets)[lane], Items<E, N>(terms)[lane]);
-  }
 }
 
 }  // namespace ow::loop

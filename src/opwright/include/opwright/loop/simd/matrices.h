@@ -13,6 +13,16 @@ namespace ow::loop {
 template <class E, int N>
 constexpr int register_lanes = is_split<N, E> ? vector_bytes / sizeof(E) : N;
 
+template <int N>
+OW_INLINE Mask<N> mask_of(uint64_t on) {
+  if constexpr (is_bit_mask<typename Mask<N>::Element>) {
+    return Mask<N>::of(on & Mask<N>::full);
+  } else {
+    using Words = Vec<int32_t, N>;
+    return (Words(int32_t(on)) & shl(Words(1), lane_numbers<int32_t, N>(CountTo<N>()))) != Words(0);
+  }
+}
+
 // Each step swaps the blocks of this size that lie off the diagonal.
 template <int Size, class E, int N, int... I>
 OW_INLINE void transpose(OW_VECTOR (&rows)[N], Indices<I...> lanes) {
@@ -30,24 +40,28 @@ OW_INLINE void transpose(OW_VECTOR (&rows)[N], Indices<I...> lanes) {
 // Joins to[j * to_step + i] with from[i * from_step + j], for each i and j whose bits are set.
 template <class Combine, class E, int L, class To, class From>
 OW_INLINE void transpose_tile(To* to, int64_t to_step, const From* from, int64_t from_step, uint64_t is, uint64_t js) {
-  constexpr uint64_t whole = (1u << L) - 1;
-  if ((is & js & whole) != whole) {
-    for (; js &= whole; js &= js - 1) {
-      const int j = __builtin_ctzll(js);
-      for (uint64_t rest = is & whole; rest; rest &= rest - 1) {
-        const int i = __builtin_ctzll(rest);
-        update<Combine>(to + j * to_step + i, E(from[i * from_step + j]));
-      }
-    }
-    return;
-  }
+  const Mask<L> along_from = mask_of<L>(js), along_to = mask_of<L>(is);
   Vec<E, L> rows[L];
-  OW_UNROLLED(int i = 0; i < L; ++i) rows[i] = load<E, L>(from + i * from_step);
+  OW_UNROLLED(int i = 0; i < L; ++i)
+  rows[i] = is >> i & 1 ? load<E, L>(from + i * from_step, along_from) : Vec<E, L>(0);
   transpose<L / 2>(rows, CountTo<L>());
-  OW_UNROLLED(int j = 0; j < L; ++j) store<Combine>(to + j * to_step, rows[j]);
+  OW_UNROLLED(int j = 0; j < L; ++j) {
+    if (js >> j & 1) store<Combine>(to + j * to_step, rows[j], along_to);
+  }
 }
 
 OW_INLINE uint64_t first_bits(int64_t count) { return count >= 64 ? ~uint64_t(0) : (uint64_t(1) << count) - 1; }
+
+// Asks the cache for the tile that is needed a little later: in the next rows if these are short, or else in these.
+template <int N, int L, class S>
+OW_INLINE void prefetch_tile(const S* first, int64_t step, int64_t count) {
+  const S* const ahead = first + (count > 1024 ? 128 : max(N * step, 1024L));
+  if (step < L) {
+    for (int64_t i = 0; i < L * step; i += 64 / sizeof(S)) prefetch<1>(ahead + i);
+  } else {
+    OW_UNROLLED(int i = 0; i < L; ++i) prefetch<1>(ahead + i * step);
+  }
+}
 
 // array[k * width + lane] = tensor[lane * step + k], for k < count
 template <int N, class E, class S>
@@ -56,29 +70,27 @@ __attribute__((noinline)) void transpose_in(E* array, int64_t width, const S* te
   constexpr int L = register_lanes<E, N>;
   for (int64_t k = 0; k < count; k += L) {
     for (int lane = 0; lane < N; lane += L) {
+      prefetch_tile<N, L>(tensor + lane * step + k, step, count);
       transpose_tile<Assign, E, L>(array + k * width + lane, width, tensor + lane * step + k, step, on >> lane,
                                    first_bits(count - k));
     }
   }
 }
 
-// The reverse. With `spills`, the elements are offered to it when that is due.
+// The reverse. With `spills`, the elements are moved aside when that is due.
 template <class Combine, int N, class E, class S>
 __attribute__((noinline)) void transpose_out(const E* array, int64_t width, S* tensor, int64_t step, int64_t count,
-                                             uint64_t on, Spills* spills = nullptr) {
+                                             uint64_t on, Spills<S>* spills = nullptr) {
   constexpr int L = register_lanes<E, N>;
   for (int64_t k = 0; k < count; k += L) {
     for (int lane = 0; lane < N; lane += L) {
+      prefetch_tile<N, L>(tensor + lane * step + k, step, count);
       transpose_tile<Combine, E, L>(tensor + lane * step + k, step, array + k * width + lane, width,
                                     first_bits(count - k), on >> lane);
     }
   }
-  if constexpr (std::is_floating_point_v<S>) {
-    for (on = spills && spills->is_due() ? on : 0; on; on &= on - 1) {
-      const int lane = __builtin_ctzll(on);
-      for (int64_t k = 0; k < count; ++k) spills->offer(tensor + lane * step + k, array[k * width + lane]);
-    }
-  }
+  for (on = spills && spills->is_due() ? on : 0; on; on &= on - 1)
+    spills->move(tensor + __builtin_ctzll(on) * step, count);
 }
 
 constexpr int product_chunk = 256;  // terms that are summed plainly; see compiler/lower/long_sums.py
@@ -151,7 +163,7 @@ OW_INLINE void outer_add_rows(E* w, int64_t row_step, const E* a, const E* tile,
 // w[j * row_step + k] += the sum over the lanes of a[j] * b[k]
 template <int N, class E>
 __attribute__((noinline)) void outer_add(E* w, int64_t row_step, const E* a, const E* b, int64_t rows, int64_t columns,
-                                         uint64_t on, Spills* spills = nullptr) {
+                                         uint64_t on, Spills<E>* spills = nullptr) {
   constexpr int L = register_lanes<E, N>, K = (vector_bytes == 64 ? 4 : 2) * vector_bytes / sizeof(E), J = 4;
   alignas(64) E tile[N * K] = {};
   for (int64_t k = 0; k < columns; k += K) {
@@ -166,11 +178,7 @@ __attribute__((noinline)) void outer_add(E* w, int64_t row_step, const E* a, con
     for (; j + J <= rows; j += J) outer_add_rows<J, K, N>(w + j * row_step + k, row_step, a + j * N, tile, on, inside);
     for (; j < rows; ++j) outer_add_rows<1, K, N>(w + j * row_step + k, row_step, a + j * N, tile, on, inside);
   }
-  if (spills && spills->is_due()) {
-    for (int64_t j = 0; j < rows; ++j) {
-      for (int64_t k = 0; k < columns; ++k) spills->offer(w + j * row_step + k, E(0));
-    }
-  }
+  for (int64_t j = spills && spills->is_due() ? 0 : rows; j < rows; ++j) spills->move(w + j * row_step, columns);
 }
 
 }  // namespace ow::loop

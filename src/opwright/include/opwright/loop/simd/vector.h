@@ -274,8 +274,8 @@ OW_INLINE E reduce_register(const OW_VECTOR& x, Combine combine, Indices<I...> l
 // Combines the lanes in a fixed order.
 template <class E, int N, class Combine>
 OW_INLINE E reduce(const OW_VECTOR& x, Combine combine) {
-  if constexpr (is_split<N, E>) {
-    return reduce(combine(x.low, x.high), combine);
+  if constexpr (N * sizeof(E) > 16) {
+    return reduce(combine(low(x), high(x)), combine);
   } else {
     return reduce_register<N / 2>(x, combine, CountTo<N>());
   }
