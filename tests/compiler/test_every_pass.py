@@ -25,6 +25,7 @@ class Watcher:
     def __init__(self, spec, args):
         self.numbers = collections.defaultdict(int, demand.of_call(spec, args).numbers)
         self.numbers |= {("needed", each.name): True for each in spec.derivative("jvp").derivative("vjp").results}
+        self.numbers |= {("dense", each.name): True for each in spec.parameters[::2]}
         self.tensors = {}
         for parameter, value in zip(spec.parameters, args, strict=True):
             if torch.is_tensor(value):
@@ -57,7 +58,9 @@ def check(op, args, monkeypatch, seed, paths=((), ("vjp",), ("jvp",)), on_cpu=No
     monkeypatch.setattr(pipeline, "observer", watcher)
     monkeypatch.setattr(choose.Chooser, "pick", random_bodies.any_option(seed))
     monkeypatch.setattr(cuda.Chooser, "pick", random_bodies.any_cuda_option(seed))
-    monkeypatch.setattr(sizes, "_LARGE_CALL", chance.choice([0, 2**60]))
+    if seed % 2:
+        random_bodies.as_large_calls(monkeypatch)
+        monkeypatch.setattr(sizes, "SHORT", chance.choice([1, 4]))
     known = sizes.Sizes(watcher.numbers)
     special = pipeline.specialise(
         reading.read(spec, spec.form.body, op._built.sources.gathered), spec.form.saved, known

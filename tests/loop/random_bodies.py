@@ -329,6 +329,22 @@ def any_option(seed):
     return pick
 
 
+def as_large_calls(monkeypatch):
+    """Makes the compiler take, on the smallest shapes, the steps that it keeps for large ones."""
+    for limit in (
+        "sizes._LARGE_CALL",
+        "derivatives.checkpoints._LONG_TAPE",
+        "derivatives.checkpoints._HUGE_TAPE",
+        "lower.tables._REPEATS",
+        "lower.long_sums._PLAIN_ADDITIONS",
+        "schedule.packing._REUSE",
+        "schedule.prefetch._LARGE",
+        "schedule.choose._LONG_LOOP",
+    ):
+        monkeypatch.setattr(f"opwright.compiler.{limit}", 1)
+    monkeypatch.setattr("opwright.compiler.derivatives.checkpoints._LENGTHS", (4, 4))
+
+
 def any_cuda_option(seed):
     """The same for the CUDA chooser. It leans to the options with the most steps."""
 

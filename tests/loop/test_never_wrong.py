@@ -144,6 +144,18 @@ def test_any_other_update_of_a_shared_element_raises(lib, target, body):
         op(x, torch.arange(40).clamp_max(38))
 
 
+def test_segments_that_overlap_still_get_their_gradients(lib):
+    body = "for (int e = offsets(s); e < offsets(s + 1); ++e) out(s) += x(e) * x(e);"
+
+    @lib.loop(body, over={"s": "m"})
+    def op(x: Vector, offsets: Annotated[Tensor, "m+1", torch.int64]) -> Annotated[Tensor, "m"]: ...
+
+    x = torch.randint(4, (50_000,)).float()
+    with using_threads(2):
+        assert torch.equal(gradient(op, x, torch.arange(0, 50_001, 100)), 2 * x)
+        assert torch.equal(gradient(op, x, torch.tensor([0, 50_000] * 30_000)[:201]), 200 * x)
+
+
 # Long sums.
 
 

@@ -29,6 +29,8 @@ def seeds(quick, slow):
 def test_values_and_derivatives(make_library, compiler, monkeypatch, seed):
     if seed % 4:  # any schedule must be right, not only the one that looks cheapest
         monkeypatch.setattr(Chooser, "pick", random_bodies.any_option(seed))
+    if seed % 3 == 1:
+        random_bodies.as_large_calls(monkeypatch)
     body = random_bodies.Body(seed + 100 * (compiler == "clang++"))
     random_bodies.check(body, body.declare(make_library(code=random_bodies.CODE)), second_order=seed % 2 == 0)
 

@@ -12,6 +12,9 @@ from opwright.compiler import ir, ranges, results
 from opwright.compiler.builder import Builder
 from opwright.compiler.copier import Copier
 from opwright.compiler.ir import ONE, Procedure, Role, Segments, Sharing, Site, Value
+from opwright.compiler.terms import Term
+
+_LIMIT = 2**31
 
 
 def mark(procedure: Procedure) -> Procedure:
@@ -24,27 +27,38 @@ def mark(procedure: Procedure) -> Procedure:
 
 def _segments(procedure: Procedure, sites: list[Site], axis: int) -> Segments | None:
     begins = {_begin(site, axis) for site in sites}
-    if len(begins) > 1 or (begin := begins.pop()) is None or begin.args[0] not in procedure.items:
+    if len(begins) > 1 or (begin := begins.pop()) is None or _unwrapped(begin).args[0] not in procedure.items:
         return None
-    item, offsets = begin.args[0], begin.attribute
+    (item,), offsets = _unwrapped(begin).args, _unwrapped(begin).attribute
     is_safe = offsets.given is None and ranges.proves(ranges.difference(offsets.shape[0], item.attribute, -1))
-    is_apart = not results.clashing(
-        [dataclasses.replace(site, statement=ir.Store(site.buffer, site.index, begin)) for site in sites],
-        [each for each in procedure.items if each is not item],
-        commute=False,
-    )
+    as_stores = [dataclasses.replace(site, statement=ir.Store(site.buffer, site.index, begin)) for site in sites]
+    is_apart = not results.clashing(as_stores, [each for each in procedure.items if each is not item], commute=False)
     return Segments(offsets.name, procedure.items.index(item)) if is_safe and is_apart else None
 
 
+def _unwrapped(value: Value) -> Value:
+    """Looks through a conversion to a 32-bit integer, which changes no offset that `check_sorted` lets pass."""
+    masked = value.args[0] if value.op == "add" and value.args[1].number == -_LIMIT else value
+    if masked.op != "and" or masked.args[1].number != 2 * _LIMIT - 1:
+        return value
+    if masked is value:
+        return masked.args[0]
+    shifted = masked.args[0]
+    return shifted.args[0] if shifted.op == "sub" and shifted.args[1].number == -_LIMIT else value
+
+
 def _begin(site: Site, axis: int) -> Value | None:
-    """The load `offsets(i)`, if the index runs from that to before `offsets(i + 1)`."""
-    for loop in (each for each in site.loops if each.count and each.count.op == "trip_count"):
-        assert loop.count
-        begin, end, step = loop.count.args
+    """The value of `offsets(i)`, if the index runs from that to before `offsets(i + 1)`."""
+    for loop in site.loops:
+        if not loop.count or loop.count.op != "trip_count" or loop.count.args[2] is not ONE:
+            continue
+        begin, end = map(_unwrapped, loop.count.args[:2])
         is_pair = begin.op == end.op == "load" and begin.attribute is end.attribute and len(begin.args) == 1
         is_next = is_pair and begin.attribute.role is Role.INPUT and ranges.offset(end.args[0], begin.args[0]) == 1
-        if is_next and step is ONE and ranges.terms(site.index[axis]) == {begin: 1, loop.index: 1}:
-            return begin
+        if is_next and ranges.terms(site.index[axis]) == ranges.combine(
+            ranges.terms(loop.count.args[0]), {loop.index: 1}
+        ):
+            return loop.count.args[0]
     return None
 
 
@@ -62,4 +76,6 @@ def check_sorted(builder: Builder, procedure: Procedure) -> None:
         offsets = next(tensor for tensor in procedure.tensors if tensor.name == name)
         with builder.loop(procedure.items[item].attribute, "segment") as loop:
             begin, end = (builder.load(offsets, [each]) for each in (loop.index, builder.emit("add", loop.index, ONE)))
-            builder.check(builder.emit("le", begin, end))
+            builder.check(
+                ((Term(builder, begin) >= 0) & (Term(builder, begin) <= end) & (Term(builder, end) < _LIMIT)).value
+            )
