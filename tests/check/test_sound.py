@@ -81,7 +81,7 @@ def test_a_straight_through_estimator_is_no_finding(lib):
 
     report = ow.check(quantised, only=["gradient"])
     assert not report.findings
-    assert "gradient: finite differences, since the body calls detach()" in report.untried
+    assert "gradient: finite differences, since the body sets its own derivative" in report.untried
 
 
 def test_offsets_of_a_loop_are_no_finding():

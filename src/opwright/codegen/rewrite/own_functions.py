@@ -17,7 +17,7 @@ _FROM_C = {
     2: "pow hypot atan2 fmod remainder copysign fmin fmax fdim ldexp scalbn",
     3: "fma",
 }
-_OTHERS = {1: "abs sigmoid detach isnan isinf isfinite signbit", 2: "min max", 3: "clamp"}
+_OTHERS = {1: "abs sigmoid detach isnan isinf isfinite signbit", 2: "min max with_derivative", 3: "clamp"}
 ARITIES = {
     **{name + suffix: arity for arity, names in _FROM_C.items() for name in names.split() for suffix in ("", "f")},
     **{name: arity for arity, names in _OTHERS.items() for name in names.split()},

@@ -151,6 +151,12 @@ OW_RULE fma(OW_DUAL a, OW_DUAL b, OW_DUAL c) {
 OW_REMAINDER(fmod)
 OW_REMAINDER(remainder)
 
+OW_RULE with_derivative(OW_DUAL a, OW_DUAL surrogate) {
+  OW_NUMBER result = surrogate;
+  result.value = with_derivative(a.value, surrogate.value);
+  return result;
+}
+
 OW_RULE copysign(OW_DUAL a, OW_DUAL b) {
   const V result = copysign(a.value, b.value);
   const Plain<V> one = 1, flip = copysign(one, plain(a)) * copysign(one, plain(b));

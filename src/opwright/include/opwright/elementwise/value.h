@@ -118,7 +118,7 @@ struct Value {
   OW_UNARY(lgamma) OW_UNARY(abs) OW_ALIAS(fabs, abs) OW_UNARY(detach)
   OW_UNARY(floor) OW_UNARY(ceil) OW_UNARY(trunc) OW_UNARY(round) OW_UNARY(rint) OW_ALIAS(nearbyint, rint)
   OW_BINARY(pow) OW_BINARY(hypot) OW_BINARY(atan2) OW_BINARY(fmod) OW_BINARY(remainder) OW_BINARY(copysign)
-  OW_BINARY(min) OW_BINARY(max) OW_BINARY(fmin) OW_BINARY(fmax) OW_BINARY(fdim)
+  OW_BINARY(min) OW_BINARY(max) OW_BINARY(fmin) OW_BINARY(fmax) OW_BINARY(fdim) OW_BINARY(with_derivative)
   OW_TERNARY(fma) OW_TERNARY(clamp) OW_SCALING(ldexp) OW_SCALING(scalbn)
   OW_TEST(isnan) OW_TEST(isinf) OW_TEST(isfinite) OW_TEST(signbit)
 #undef OW_ARITHMETIC

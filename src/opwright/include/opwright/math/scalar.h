@@ -143,6 +143,11 @@ OW_INLINE bool signbit(S x) {
   return copysign(S(1), x) < 0;
 }
 
+template <class S>
+OW_INLINE S with_derivative(S value, S) {
+  return value;
+}
+
 // A number without its derivatives: as the same type, and as a float or double.
 template <class S>
 OW_INLINE S detach(S x) {

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 
 from torch import Tensor
@@ -62,7 +63,8 @@ def probe(session: Session) -> None:
 def has_surrogate(session: Session) -> bool:
     """Whether the author has said that the gradient is not the slope."""
     spec = session.subject.spec
-    return bool(spec and "detach(" in spec.form.definition(spec).get("body", ""))
+    definition = spec.form.definition(spec) if spec else {}
+    return bool(re.search(r"\b(detach|with_derivative)\(", definition.get("body") or definition.get("loop", "")))
 
 
 def verify_near(session: Session, case: Case, diagnosis: str) -> None:
@@ -80,7 +82,7 @@ def verify_near(session: Session, case: Case, diagnosis: str) -> None:
             if (mismatch := judge.compare(got, Rigour.LOOSE, [key])) is None:
                 continue
         elif has_surrogate(session):
-            session.note(session.row.untried, "finite differences, since the body calls detach()")
+            session.note(session.row.untried, "finite differences, since the body sets its own derivative")
             continue
         verdict = _by_differences(session, got, index)
         missing = diagnosis == "gradient" and case in session.bases and not got.gradient(index).any()

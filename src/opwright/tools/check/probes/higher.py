@@ -71,7 +71,7 @@ def probe_second_order(session: Session) -> None:
         if expected is not None and _close(second[k], expected[k], case.eps):
             continue
         if has_surrogate(session) and expected is None:
-            session.note(session.row.untried, "finite differences, since the body calls detach()")
+            session.note(session.row.untried, "finite differences, since the body sets its own derivative")
             continue
         found = differences.verify(gradients, case, index, weights, second[k], session.options.seed)
         if isinstance(found, differences.Disagreement):
