@@ -13,6 +13,7 @@ import kernels
 import loop_operators
 import loop_peers
 import overhead
+import pointers
 import startup
 import targets
 import torch
@@ -30,6 +31,7 @@ SECTIONS = {
     "kernels": kernels.kernels,
     "loops": loop_operators.speed,
     "workloads": workload_report.targets,
+    "pointers": pointers.pointers,
     "peers": loop_peers.peers,
     "tapes": loop_operators.memory,
     "calls": overhead.calls,

@@ -56,6 +56,25 @@ Rows = Annotated[Tensor, "rows width"]
 def f(x: Rows) -> Rows: ...
 torch.autograd.grad(f(x).sum(), x)""",
 )
+LAUNCH = (
+    "from opwright import Library",
+    """
+code = '''#include <torch/extension.h>
+#include <cmath>
+#include <vector>
+__global__ void kernel(const float* x, float* out, int n) {
+  const int i = blockIdx.x * blockDim.x + threadIdx.x;
+  if (i < n) out[i] = %d * x[i] * std::exp(x[i]);
+}
+std::vector<at::Tensor> forward(at::Tensor x) {
+  auto out = at::empty_like(x);
+  kernel<<<(x.numel() + 255) / 256, 256>>>(x.data_ptr<float>(), out.data_ptr<float>(), x.numel());
+  return {out};
+}''' % k
+@Library("fresh", code=code).loop("out = forward(x)[0];")
+def f(x: Annotated[Tensor, "*s"]) -> Annotated[Tensor, "*s"]: ...
+torch.autograd.grad(f(x).sum(), x)""",
+)
 KERNEL = (
     "from opwright import Library",
     """
@@ -121,6 +140,7 @@ def builds(options) -> dict[str, float]:
         "opwright": ELEMENTWISE,
         "opwright, mish": TRANSCENDENTAL,
         "opwright, softmax as a loop operator": LOOP,
+        "opwright, an extension's CUDA file": LAUNCH,
         "opwright, a kernel for four dtypes (first result)": KERNEL,
     }
     if not importlib.util.find_spec("tvm_ffi"):

@@ -96,7 +96,8 @@ class Buffer:
     sharing: Sharing = Sharing.COMBINED
     segments: Segments | None = None
     is_covered: bool = False  # every element is assigned before any is read, so it need not start as zeros
-    is_dense: bool = False  # some of its axes are merged, so the tensor must be contiguous; see recover/axes.py
+    unmerged: tuple[Value, ...] = ()  # the declared shape, if `shape` merges axes of it; see recover/axes.py
+    is_guessed: bool = False  # an index out of range asks for the careful variant; see recover/guesses.py
     copy_of: Buffer | None = None  # a scratch buffer starts as this input, or else as zeros
     memory: str = ""  # where a local array lies; see lower/memory.py and schedule/cuda/placement.py
     is_atomic: bool = False  # on CUDA, threads of one team may combine values into one element at once
@@ -104,6 +105,11 @@ class Buffer:
     @property
     def holds_doubles(self) -> bool:
         return self.doubled or (self.type is DOUBLE and (self.wide or self.is_local))
+
+    @property
+    def is_dense(self) -> bool:
+        """Whether the tensor must be contiguous."""
+        return bool(self.unmerged)
 
     @property
     def is_local(self) -> bool:

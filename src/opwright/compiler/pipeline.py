@@ -24,6 +24,7 @@ from opwright.compiler.lower import (  # fmt: skip
     running_sums,
     tables,
 )
+from opwright.compiler.recover import guesses
 from opwright.compiler.schedule import choose, contractions, packing, prefetch, rows, steps, tasks, vectorise
 from opwright.compiler.schedule.choose import Target
 from opwright.compiler.schedule.cuda import checkpoints as cuda_checkpoints
@@ -110,7 +111,9 @@ def derive(procedure: Procedure, options: Options, known: Sizes) -> Procedure:
         procedure = _simplify(unrolled)
     if not options.path:
         return _run(procedure, saves.write, dead_code.remove)
-    procedure = _run(procedure, scattered.as_sums, *([flags.guard_roots] if options.careful else []))
+    procedure = _run(
+        procedure, scattered.as_sums, *([flags.guard_roots] if options.careful else [guesses.separate_axes])
+    )
     for order, step in enumerate(options.path, 1):
         if step == "jvp":
             in_double = options.careful and options.target.on_cpu and len(options.path) == 1

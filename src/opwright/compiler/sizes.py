@@ -171,7 +171,7 @@ class _Substitute(Copier):
         for tensor in source.tensors:
             needed = self.optional(tensor.needed)
             changes = {"shape": self.each(tensor.shape), "needed": None if needed is ir.TRUE else needed}
-            self.buffers[tensor] = Buffer(**{**vars(tensor), **changes})
+            self.buffers[tensor] = Buffer(**{**vars(tensor), **changes, "unmerged": self.each(tensor.unmerged)})
         for tensor in self.buffers.values():
             tensor.copy_of = tensor.copy_of and self.buffer(tensor.copy_of)
 

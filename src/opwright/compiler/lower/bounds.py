@@ -59,7 +59,8 @@ class _Insert(Copier):
                     whole = all(each is ONE for each in buffer.shape[:axis]) and axis + 1 == len(indices)
                     part = name if whole else f"axis {axis} of {name}, merged with those before it"
                     message = "index ", index, f" is out of range for {part}, which has ", size, " elements."
-                self.builder.check(emit("and", emit("le", ZERO, index), emit("lt", index, size)), *message)
+                inside = emit("and", emit("le", ZERO, index), emit("lt", index, size))
+                self.builder.check(inside, *(() if buffer.is_guessed else message))
 
 
 def _implies(condition: Value, holds: bool, goal: Value) -> bool:

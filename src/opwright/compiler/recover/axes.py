@@ -7,15 +7,16 @@ stay merged: the last of them takes their whole size, and the others have the si
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
 
 from opwright.compiler import ir
+from opwright.compiler.builder import Builder
 from opwright.compiler.copier import Copier
 from opwright.compiler.ir import ONE, ZERO, Buffer, Procedure, Site, Statement, Store, Value
 from opwright.compiler.recover import conditions
 from opwright.compiler.recover.polynomials import Polynomial
-from opwright.compiler.recover.proofs import Facts, Prover
+from opwright.compiler.recover.proofs import Prover
 
 
 class FlatView(NamedTuple):
@@ -26,65 +27,79 @@ class FlatView(NamedTuple):
     shape: tuple[Value, ...]  # as the code sees it
 
 
-class _Plan(NamedTuple):
+class Plan(NamedTuple):
     groups: list[range]  # of axes that stay merged
     indices: dict[Statement, list[Polynomial]]  # of each access: one for each group
+
+
+# Divides an access's index by the size of the axes from one on. It takes the access's number, those two, and that axis.
+Split = Callable[[int, Polynomial, Polynomial, int], tuple[Polynomial, Polynomial] | None]
 
 
 def restore(procedure: Procedure, views: Mapping[str, FlatView], prover: Prover) -> Procedure:
     if not views:
         return procedure
-    facts, sites = conditions.facts_in(procedure, prover), ir.sites(procedure.body)
-    blocks = {statement: block for block in facts for statement in block.statements}
-    plans = {
-        buffer: _plan(views[buffer.name].shape, own, [facts[blocks[site.statement]] for site in own], prover)
-        for buffer, own in sites.items()
-        if buffer.name in views
-    }
+    facts = conditions.facts_in(procedure, prover)
+    known = {statement: facts[block] for block in facts for statement in block.statements}
+
+    def proved(shape: Sequence[Value], sites: list[Site]) -> Plan:
+        def split(number: int, index: Polynomial, size: Polynomial, axis: int) -> tuple[Polynomial, Polynomial] | None:
+            return prover.split(index, size, known[sites[number].statement])
+
+        return plan(shape, sites, [prover.of(site.index[0]) for site in sites], split, prover)
+
+    flat = ((buffer, sites) for buffer, sites in ir.sites(procedure.body).items() if buffer.name in views)
+    plans = {buffer: proved(views[buffer.name].shape, sites) for buffer, sites in flat}
     return _Restore(procedure, views, plans, prover).run()
 
 
-def _plan(shape: Sequence[Value], sites: Sequence[Site], facts: Sequence[Facts], prover: Prover) -> _Plan:
+def plan(
+    shape: Sequence[Value], sites: Sequence[Site], flat: Sequence[Polynomial], split: Split, prover: Prover
+) -> Plan:
     """Takes axes off the flat indices, from the last to the first."""
-    indices = [[prover.of(site.index[0])] for site in sites]
+    indices = [[each] for each in flat]
     groups, end = list[range](), len(shape)
     for axis in range(len(shape) - 1, 0, -1):
         size, parts = prover.product(shape[axis:end]), []
-        for index, known in zip(indices, facts, strict=True):
-            if not (found := prover.split(index[0], size, known)):
+        for number, index in enumerate(indices):
+            if not (found := split(number, index[0], size, axis)):
                 break
             parts.append(found)
         else:
             indices = [[*found, *index[1:]] for found, index in zip(parts, indices, strict=True)]
             groups, end = [range(axis, end), *groups], axis
-    return _Plan([range(end), *groups], {site.statement: index for site, index in zip(sites, indices, strict=True)})
+    return Plan([range(end), *groups], {site.statement: index for site, index in zip(sites, indices, strict=True)})
+
+
+def merged(shape: Sequence[Value], groups: Sequence[range]) -> tuple[Value, ...]:
+    """Of invariant sizes."""
+    sizes = list(shape)
+    for axis in (axis for group in groups for axis in group[:-1]):
+        sizes[axis], sizes[axis + 1] = ONE, Builder().emit("mul", sizes[axis], sizes[axis + 1])
+    return tuple(sizes)
 
 
 class _Restore(Copier):
     def __init__(
-        self, source: Procedure, views: Mapping[str, FlatView], plans: dict[Buffer, _Plan], prover: Prover
+        self, source: Procedure, views: Mapping[str, FlatView], plans: dict[Buffer, Plan], prover: Prover
     ) -> None:
         super().__init__(source)
         self._views, self._plans, self._prover = views, plans, prover
         self._groups = {buffer: plan.groups for buffer, plan in plans.items()}
-        for flat, plan in plans.items():
+        for flat, own in plans.items():
             if tensor := views[flat.name].tensor:
                 tensor = next(each for each in source.tensors if each.name == tensor.name)
-                is_merged = len(plan.groups) < len(tensor.shape)
-                merged = dataclasses.replace(tensor, shape=self._shape(tensor.shape, plan.groups), is_dense=is_merged)
-                self.buffers[flat] = self.buffers[tensor] = merged
-                self._groups |= {tensor: plan.groups} if is_merged else {}
+                is_merged = len(own.groups) < len(tensor.shape)
+                changes: dict[str, Any] = {
+                    "shape": merged(tensor.shape, own.groups),
+                    "unmerged": tensor.shape if is_merged else (),
+                }
+                self.buffers[flat] = self.buffers[tensor] = dataclasses.replace(tensor, **changes)
+                self._groups |= {tensor: own.groups} if is_merged else {}
 
     def run(self) -> Procedure:
         self.block(self.source.body)
         return self.procedure(self.buffer(each) for each in self.source.tensors if each.name not in self._views)
-
-    def _shape(self, shape: Sequence[Value], groups: Sequence[range]) -> tuple[Value, ...]:
-        merged = list(shape)
-        for group in groups:
-            for axis in group[:-1]:
-                merged[axis], merged[axis + 1] = ONE, self.builder.emit("mul", merged[axis], merged[axis + 1])
-        return tuple(merged)
 
     def allocate(self, buffer: Buffer) -> None:
         if buffer not in self._plans:
@@ -92,9 +107,7 @@ class _Restore(Copier):
         view = self._views[buffer.name]
         for size in view.shape:
             self.builder.check(self.builder.emit("le", ZERO, size), f"a size of {view.name} is negative: ", size, ".")
-        self.buffers[buffer] = self.builder.allocate(
-            view.name, buffer.type, self._shape(view.shape, self._groups[buffer])
-        )
+        self.buffers[buffer] = self.builder.allocate(view.name, buffer.type, merged(view.shape, self._groups[buffer]))
         return None
 
     def _index(self, statement: Statement, buffer: Buffer, index: Sequence[Value]) -> list[Value]:
