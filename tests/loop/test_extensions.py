@@ -1,6 +1,8 @@
 """Whole files in the idioms of shipped extensions give the values and the derivatives of their references."""
 
 import contextlib
+import dataclasses
+import re
 from pathlib import Path
 from typing import Annotated
 
@@ -12,6 +14,8 @@ from torch import Tensor
 from torch.testing import assert_close
 
 import opwright as ow
+from opwright.builder import building
+from opwright.builder.toolchain import nvcc
 
 QUICK = ("roi_align", "nearest", "iir", "gated_cell", "splat")
 EVERY = [pytest.param(name, marks=() if name in QUICK else pytest.mark.slow) for name in CASES]
@@ -72,3 +76,17 @@ def test_the_example_against_the_backward_that_it_replaces():
     assert example.sample(signal, where[:0]).shape == (3, 0)
     with pytest.raises(RuntimeError, match="a signal needs two samples, and has 1"):
         example.sample(signal[:, :1], where[:0])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", CASES)
+def test_nvcc_compiles_the_forward_and_the_backward(name):
+    try:
+        nvcc.find()
+    except ow.BuildError as error:
+        pytest.skip(str(error))
+    op, _ = declared(name)
+    recipe = op._built.recipe(op._spec, "cuda", torch.float32)
+    library = building.build(dataclasses.replace(recipe, cuda_archs=("9.0",))).path.read_bytes()
+    assert b"forward_kernel" in library
+    assert re.search(rb"vjp\d*_kernel", library)

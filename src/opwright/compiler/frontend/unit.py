@@ -18,11 +18,8 @@ _FLAGS = (
     *("-std=c++17", "-w", "-Wno-c++11-narrowing", "-Wno-register", "-fno-spell-checking", "-fno-builtin"),
     *("-ferror-limit=0", "-ftemplate-depth=256", f"-I{FOLDER}"),
 )
-# Parsing all the stand-ins takes several times as long as parsing a body, so a plain body does without them.
-_NEEDS_LIBRARIES = re.compile(
-    r"#\s*include\s*<|<<\s*<|\b(std|at|torch|c10|thrust)\b|[a-z][1-4]\b|[\w)]\.[a-z]"
-    r"|\b(__|cuda|atomic|make_|dim3|omp_|mem|half|[mc]alloc|sincos|modf|exit|abort|AT_|TORCH_)"
-)
+# Parsing all the stand-ins takes several times as long as parsing a body, so a body is first tried without them.
+_NEEDS_LIBRARIES = re.compile(r"#\s*include\s*<|<<\s*<|\b(std|at|torch)::|\.(size|data_ptr)\b")
 _LOCAL_ERROR = re.compile(r"no member named|use of undeclared identifier|no matching|no viable|invalid operands")
 _REMEDIES = {
     r"in (namespace )?'(at|torch)\b|'(const )?(at|torch)::Tensor'|ow::Tensor<.* (and|to) .*Tensor": (
@@ -62,13 +59,14 @@ class Unit:
         texts = {name: dialects.without_hints(each.text) for name, each in self._sources.items()}
         read = " ".join(text for name, text in texts.items() if with_cuda or not name.endswith((".cu", ".cuh")))
         self.has_cuda = "__global__" in read
-        lines = [f"#define {WITH_CUDA}"] if with_cuda else []
-        lines += _prelude(bool(_NEEDS_LIBRARIES.search(read)) or "ow::Integers" in head, self.has_cuda)
-        lines += [*map('#include "{}"'.format, roots), f'{head}\n#include "{_BODY}"\n}}}} }}']
+        lines = [*map('#include "{}"'.format, roots), f'{head}\n#include "{_BODY}"\n}}}} }}']
         lines += [f"void __ow_probe{i}{each}" for i, each in enumerate(probes)]
-        texts[_MAIN] = self._main = "\n".join(lines) + "\n"
         self._probes = list(probes)
-        self.tree = self._parse(texts)
+        for has_libraries in (True,) if _NEEDS_LIBRARIES.search(read) or "ow::Integers" in head else (False, True):
+            self._main = "\n".join((*_prelude(has_libraries, with_cuda, self.has_cuda), *lines, ""))
+            self.tree = self._parse({**texts, _MAIN: self._main})
+            if not self.tree.errors:
+                break
         self._checked: set[Node] = set()
         self._deferred: dict[Node, Diagnostic] = {}
 
@@ -148,7 +146,9 @@ class Unit:
             self._report((errors or self.tree.errors)[0])
         for node in declaration.descendants():
             used = node.referenced if node.kind in ("TYPE_REF", "DECL_REF_EXPR", "MEMBER_REF_EXPR") else None
-            if (used and used.kind.startswith(("TYPE", "VAR_", "FIELD", "ENUM"))) or (used and used.is_invalid):
+            if used and used.kind == "ENUM_CONSTANT_DECL":  # its value follows from those before it
+                used = used.parent
+            if used and (used.kind.startswith(("TYPE", "VAR_", "FIELD", "ENUM")) or used.is_invalid):
                 self.check(used)
 
     @functools.cached_property
@@ -222,8 +222,9 @@ class Unit:
         raise DeclarationError("\n  ".join((f"{self.place(position)}: {problem}.", f"  {line[:200]}", *chain)))
 
 
-def _prelude(has_libraries: bool, has_cuda: bool) -> list[str]:
-    lines = ["#define __CUDACC__ 1", "#define __CUDA_ARCH__ 800"] if has_cuda else []
+def _prelude(has_libraries: bool, with_cuda: bool, has_cuda: bool) -> list[str]:
+    lines = [f"#define {WITH_CUDA}"] if with_cuda else []
+    lines += ["#define __CUDACC__ 1", "#define __CUDA_ARCH__ 800"] if has_cuda else []
     lines += ['#include "ow_core.h"', functions.declarations(), '#include "ow_math.h"']
     return [*lines, *(['#include "ow_libraries.h"'] if has_libraries else []), '#include "ow_body.h"']
 
