@@ -54,7 +54,8 @@ def value_and_gradient(function, x, *others):
         ),
         (
             "dim3((m + 7) / 8, (n + 3) / 4), dim3(8, 4)",
-            f"int j = {FLAT}, i = {FLAT.replace('.x', '.y')}; if (i < n && j < m) out[i * m + j] = x[i * m] * x[i * m + j];",
+            f"int j = {FLAT}, i = {FLAT.replace('.x', '.y')};"
+            "if (i < n && j < m) out[i * m + j] = x[i * m] * x[i * m + j];",
         ),
         ("", "for (int i = 0; i < n; ++i, x += m) for (int j = 0; j < m; ++j) *out++ = x[0] * x[j];"),
         ("", "\n#pragma omp parallel for\nfor (long k = 0; k < n * m; ++k) out[k] = x[k / m * m] * x[k];"),
@@ -88,17 +89,20 @@ def test_each_spelling_becomes_the_same_items_and_axes(make_library, grid, body)
         # A warp in step, with no barrier; a thread that has returned; a vote; the old value of an atomic.
         (
             "1, 4",
-            "__shared__ volatile float s[8]; int t = threadIdx.x; s[t] = x[t]; s[t] *= s[t + 1]; s[t] += s[t + 2]; out[t] = s[t];",
+            "__shared__ volatile float s[8]; int t = threadIdx.x; s[t] = x[t];"
+            "s[t] *= s[t + 1]; s[t] += s[t + 2]; out[t] = s[t];",
             lambda x: torch.stack([x[0, 0] * x[0, 1] + x[0, 2] * x[0, 3], x[0, 1] * x[0, 2], x[0, 2] * x[0, 3]]),
         ),
         (
             "1, 32",
-            "__shared__ float s[32]; int t = threadIdx.x; if (t >= m) return; s[t] = x[t]; __syncthreads(); out[t] = s[m - 1 - t];",
+            "__shared__ float s[32]; int t = threadIdx.x; if (t >= m) return; s[t] = x[t];"
+            "__syncthreads(); out[t] = s[m - 1 - t];",
             lambda x: x[0].flip(0),
         ),
         (
             "1, 32",
-            "int t = threadIdx.x; unsigned up = __ballot_sync(~0u, t < m && x[t] > 0); if (t < m) out[t] = x[t] * __popc(up);",
+            "int t = threadIdx.x; unsigned up = __ballot_sync(~0u, t < m && x[t] > 0);"
+            "if (t < m) out[t] = x[t] * __popc(up);",
             lambda x: x[0] * (x[0] > 0).sum(),
         ),
         (
@@ -188,11 +192,11 @@ def test_files_keep_their_own_helpers(make_library, tmp_path):
     "code",
     [
         "Unknown g(float);\nfloat f(float x) { x += g(x); return x; }",
-        "float g(float x) { return 1; }\nfloat g(float x) { return 2; }\nfloat f(float x) { float y = g(x); return y; }",
+        "float g(float x) { return 1; }\nfloat g(float x) { return 2; }\nfloat f(float x) { int y = g(x); return y; }",
         "Unknown g(float);\n#define STEP(x) x += g(x)\nfloat f(float x) { STEP(x); return x; }",
         "Unknown g_2(float);\n#define STEP(n) x += g_##n(x)\nfloat f(float x) { STEP(2); return x; }",
         "struct P { float v; void grow(Unknown by); };\nfloat f(float x) { P p{x}; p.grow(1); return p.v; }",
-        "struct P { float v; };\nvoid operator*=(P& p, Unknown by);\nfloat f(float x) { P p{x}; p *= 2; return p.v; }",
+        "struct P { float v; };\nvoid operator*=(P&, Unknown);\nfloat f(float x) { P p{x}; p *= 2; return p.v; }",
         "template <class U> Unknown g(U);\nfloat f(float x) { x += g(x); return x; }",
         "Unknown table[2];\nfloat f(float x) { x += table[0]; return x; }",
         "enum { A = unknown, B };\nfloat f(float x) { x += B; return x; }",

@@ -3,6 +3,8 @@
 import json
 import platform
 import shutil
+import subprocess
+import sys
 import warnings
 
 import pytest
@@ -118,6 +120,16 @@ def test_a_loop_operator_needs_neither_its_sources_nor_a_compiler(late, declare,
         assert inner(op)(x).tolist() == [16] * 3
         for outer in (jacrev, jacfwd):
             assert outer(inner(op))(x).tolist() == [[8] * 3] * 3
+
+
+def test_a_shipped_loop_operator_does_not_load_libclang(late):
+    script = """if True:
+        import sys, torch
+        sys.modules["clang"] = None
+        import probe
+        assert torch.func.grad(probe.squared_sum)(torch.ones(3)).tolist() == [24] * 3"""
+    done = subprocess.run([sys.executable, "-c", script], cwd=late, capture_output=True, text=True, check=False)
+    assert done.returncode == 0, done.stderr
 
 
 def test_sources_may_be_left_out(late, declare, no_compiler):

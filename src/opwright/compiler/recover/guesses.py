@@ -17,7 +17,7 @@ from opwright.compiler.recover.proofs import Prover
 
 
 def separate_axes(procedure: Procedure) -> Procedure:
-    prover, plans = Prover(), {}
+    prover, plans = Prover(), dict[Buffer, axes.Plan]()
     for tensor, sites in ir.sites(procedure.body).items():
         if tensor.role is Role.INPUT and tensor.type.is_float and tensor.is_dense:
             plan = _guess(tensor, sites, prover)
