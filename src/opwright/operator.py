@@ -78,6 +78,15 @@ class Operator:
         parts = self._built.recipe(spec, target, dtype).units[0].parts
         return "\n".join(part if isinstance(part, str) else f"// {part.name}\n{read_source(part)}" for part in parts)
 
+    def explain(self, /, *inputs: Any, device: str | None = None, **named: Any) -> str:
+        """How the forward and the backward run on these arguments, and what would make them faster.
+
+        Only the tensors' shapes, strides and dtypes count, so they may be on the meta device. "cuda" needs no GPU.
+        """
+        from opwright.tools.explain import explain
+
+        return explain(self, inputs, named, device)
+
     def __repr__(self) -> str:
         return f"<opwright operator {self.name}>"
 

@@ -14,6 +14,7 @@ COMMANDS = {
     "build": "build a project into a wheel or a shared library",
     "check": "look for bugs in operators",
     "bench": "time operators beside their references",
+    "explain": "say how an operator runs, and what would make it faster",
     "doctor": "report on this machine, or say why a file does not build or load",
     "cache": "list or prune the build cache",
     "cmake-dir": "print the folder of the CMake package",

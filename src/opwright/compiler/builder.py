@@ -175,7 +175,7 @@ class Builder:
         with contextlib.ExitStack() as loops:
             made = [None if count is ONE else loops.enter_context(self.loop(count, name)) for count in counts]
             for loop in filter(None, made):
-                loop.is_parallel = loop.is_item = are_items
+                loop.is_parallel, loop.is_item, loop.origin = are_items, are_items, "made"
             yield tuple(loop.index if loop else ZERO for loop in made)
 
     def carry(self, loop: For, initial: Value, name: str = "", lanes: int = 0) -> Carried:

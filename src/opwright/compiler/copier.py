@@ -128,6 +128,7 @@ class Copier:
         with self.builder.loop(self.optional(source.count), source.index.name, self.launch(source)) as loop:
             self.values[source.index] = loop.index
             loop.is_parallel, loop.is_item, loop.label = source.is_parallel, source.is_item, source.label
+            loop.origin = source.origin
             copies = self.carry(loop, changed, [self.values[each.value] for each in changed])
             self.body(source, loop)
             for each, copy in zip(changed, copies, strict=True):

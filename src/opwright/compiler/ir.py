@@ -254,6 +254,7 @@ class For:
     place: str = ""
     label: str = ""  # by which a schedule names it
     launch: Launch | None = None
+    origin: str = ""  # "reversed" in a backward; "made" if it is none of the author's, as a copy is
     is_unrolled: bool = False  # the C++ compiler is asked to write it out
 
     @property

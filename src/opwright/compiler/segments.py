@@ -75,6 +75,7 @@ def check_sorted(builder: Builder, procedure: Procedure) -> None:
     for name, item in dict.fromkeys(filter(None, assumed)):
         offsets = next(tensor for tensor in procedure.tensors if tensor.name == name)
         with builder.loop(procedure.items[item].attribute, "segment") as loop:
+            loop.origin = "made"
             begin, end = (builder.load(offsets, [each]) for each in (loop.index, builder.emit("add", loop.index, ONE)))
             builder.check(
                 ((Term(builder, begin) >= 0) & (Term(builder, begin) <= end) & (Term(builder, end) < _LIMIT)).value

@@ -82,6 +82,7 @@ class _Chunks(Copier):
             (n for n in _LENGTHS if self._sizes.falls_below(sizes.volume([statement.count]), 4 * n * n)), _LENGTHS[1]
         )
         with builder.loop(((count + (length - 1)) / length).value, "chunk") as chunks:
+            chunks.origin = "made"
             between = self.carry(chunks, statement.carried, self.each(each.initial for each in statement.carried))
             for array, kept in outer.items():
                 self.buffers[array] = dataclasses.replace(kept, name=f"{kept.name}_chunk")

@@ -228,6 +228,7 @@ class _Track(Copier):
         builder, test = self.builder, selection.test
         assert test
         with builder.branch() as serial, builder.loop(self[source.iterations], source.index.name) as loop:
+            loop.origin = "made"
             best = builder.carry(loop, builder.emit("detach", self[selection.extreme.initial]), value.name)
             at, term = builder.carry(loop, _NOWHERE, position.name), self._term(source, selection, loop.index).detach()
             args = (best.value if arg is selection.extreme.value else term.value for arg in test[1])
@@ -241,7 +242,7 @@ class _Track(Copier):
         first = is_nan.select(_NOWHERE, first).value
         start, end = builder.emit("max", first, ZERO), is_nan.select(self[source.iterations], Term(builder, last) + 1)
         with builder.loop(builder.emit("trip_count", start, end.value, ONE), source.index.name) as loop:
-            index = Term(builder, start) + loop.index
+            index, loop.origin = Term(builder, start) + loop.index, "made"
             carried = builder.carry(loop, self[selection.extreme.initial], selection.extreme.value.name)
             running, term = Term(builder, carried.value), self._term(source, selection, index.value)
             tied = index.equals(first).select(term, (running + term) * 0.5)

@@ -222,6 +222,7 @@ class _Reverse(Copier):
         in_any_order = not chained and (source.is_item or not dependence.conflicts(source))
         with builder.loop(count, source.index.name) as loop:
             loop.is_parallel, loop.is_item = source.is_parallel and not chained, source.is_item
+            loop.origin = source.origin or "reversed"
             index = loop.index if in_any_order else builder.emit("sub", builder.emit("sub", count, ONE), loop.index)
             self.values[source.index] = index
             self.values.update({each.value: builder.load(self.tapes[each], [index]) for each in source.carried})
