@@ -338,7 +338,6 @@ def as_large_calls(monkeypatch):
         "lower.tables._REPEATS",
         "lower.long_sums._PLAIN_ADDITIONS",
         "schedule.packing._REUSE",
-        "schedule.prefetch._LARGE",
         "schedule.choose._LONG_LOOP",
     ):
         monkeypatch.setattr(f"opwright.compiler.{limit}", 1)

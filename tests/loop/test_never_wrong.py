@@ -76,7 +76,7 @@ def test_derivatives_take_the_branch_that_the_forward_took(lib, target, summed):
     @lib.loop(summed + "out(i) = s > 0 ? a(i) : -a(i);", over={"i": "n"})
     def op(a: Vector, x: Matrix) -> Vector: ...
 
-    x, ones = torch.randn(200, 300), torch.ones(200)
+    x, ones = torch.randn(200, 1300), torch.ones(200)
     x -= x.mean(1, keepdim=True)
     signs = op(ones, x)
     assert 50 < (signs > 0).sum() < 150

@@ -183,6 +183,7 @@ def apply_for_cuda(procedure: Procedure, schedule: cuda_steps.Schedule, known: S
     endless = polling.endless(procedure)
     return _run(
         procedure,
+        long_sums.compensate_ordered,
         _with(long_sums.compensate_running, but={step.loop for step in chosen(cuda_steps.Sweep) if step.threads > 1}),
         _with(cuda_checkpoints.apply, steps=chosen(cuda_steps.Checkpoint)),
         _with(wavefronts.apply, steps=chosen(cuda_steps.Skew)),

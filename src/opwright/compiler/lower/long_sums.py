@@ -52,10 +52,23 @@ def compensate_running(procedure: Procedure, only_ordered: bool = False, but: Co
     return _Compensate(procedure, chosen, are_read=True).run() if chosen else procedure
 
 
+def compensate_ordered(procedure: Procedure) -> Procedure:
+    """Before a schedule cuts loops into strips, so that an ordered sum has the same bits under every schedule."""
+    sums = ((each, op) for loop in procedure.loops() for each, op in reductions.find(loop).items())
+    chosen = {each for each, op in sums if op == "add" and each.ordered and each.value.type.is_float}
+    return _Compensate(procedure, chosen, are_read=True).run() if chosen else procedure
+
+
+def _period(loop: For) -> int:
+    """Where an inner loop adds several terms in each iteration, the low part moves sooner."""
+    is_nested = any(each.reduction == "add" and not each.ordered and each.next.op == "result" for each in loop.carried)
+    return BLOCK // 8 if is_nested else BLOCK
+
+
 def compensate(procedure: Procedure, known: Sizes) -> Procedure:
     """For the sums that `reductions.mark` found, vectors included."""
     sums = ((loop, each) for loop in procedure.loops() for each in loop.carried if each.reduction == "add")
-    chosen = {each for loop, each in sums if each.value.type.is_float and _most_iterations(loop, known) > BLOCK}
+    chosen = {each for loop, each in sums if each.value.type.is_float and _most_iterations(loop, known) > _period(loop)}
     return _Compensate(procedure, chosen, are_read=False).run() if chosen else procedure
 
 
@@ -96,7 +109,8 @@ class _Compensate(Copier):
                 total = high_part + low
                 error = total.isfinite().select((high_part - total + low).detach(), -0.0)
                 pairs += [(total.value, high_part.value), (error.value, low)]
-        is_due = (Term(builder, loop.index) & BLOCK - 1).equals(BLOCK - 1)
+        last = (BLOCK if self._are_read else _period(source)) - 1
+        is_due = (Term(builder, loop.index) & last).equals(last)
         parts = iter(builder.join(is_due.value, move, None, pairs))
         for each in sums:
             self._high[each].next, self._low[each.value] = next(parts), next(parts)

@@ -53,7 +53,8 @@ class Chooser:
             order = tuple(sorted(labels, key=lambda label: label in by_loop))
             outer += [Reorder(order)] if list(order) != labels else []
             outer.append(Tasks(order, *((fastest.loop, fastest.width) if fastest else ("", 1)), tasks.shared(nest)))
-        return (*outer, *inner, *prefetch.find(self.procedure, by_loop, self.sizes))
+            inner += prefetch.find(nest, by_loop)
+        return (*outer, *inner)
 
     # Tasks.
 

@@ -82,12 +82,10 @@ class Contract(NamedTuple):
 
 
 class Prefetch(NamedTuple):
-    """Before the loop's first access to the tensor, asks the cache for what lies this much further along an axis."""
+    """While the loop reads a row of the tensor, asks the cache for the next row."""
 
     loop: str
     tensor: str
-    axis: int
-    distance: int
 
     def __str__(self) -> str:
         return f"prefetch {self.tensor} in {self.loop}"
