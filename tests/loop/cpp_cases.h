@@ -5,6 +5,7 @@
 #include <cassert>
 #include <climits>
 #include <cmath>
+#include <complex>
 #include <cstdint>
 #include <cstdio>
 #include <cstring>
@@ -115,6 +116,12 @@ CASE(compound) {
   u -= 2;
   u /= 1000000;
   return a * c + i + u;
+}
+CASE(narrow_increments) {
+  short s = 32766 + (k > 0);
+  int8_t c = 100;
+  ++s, c <<= 1;
+  return a * s + c;
 }
 CASE(single_precision) {
   float f = 0.7f;
@@ -469,6 +476,23 @@ CASE(extremes) {
   real v[most] = {};
   return std::max<real>(a, 0) + std::min({a, b, v[3]}) + std::clamp<real>(b, -0.5, 0.5) + std::max(k, int64_t(1)) +
          std::numeric_limits<short>::max();
+}
+CASE(reference_to_the_larger) {
+  const real &most = std::max(a, b), &within = std::clamp(b, a, a + 1);
+  a *= 3;
+  return most + 2 * within;
+}
+CASE(moved) {
+  std::vector<real> v{a, b};
+  real* p = v.data();
+  auto w = std::move(v);
+  *p *= b;
+  return w[0] + v.size();
+}
+CASE(complex) {
+  std::complex<real> z(a, b), w = std::exp(z) / (z * z + real(2));
+  w -= std::conj(z);
+  return std::abs(w) + w.imag();
 }
 CASE(traits) {
   using U = std::conditional_t<std::is_floating_point_v<decltype(a * k)>, real, int>;

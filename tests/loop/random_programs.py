@@ -98,7 +98,19 @@ class Program:
             lambda: f"{self.place()} = {self.real()};",
             lambda: f"{choice([*_INTEGERS])} {choice(('=', '^=', '|='))} {self.integer()};",
             lambda: f"{choice('chw')} {choice(('+=', '-=', '*='))} uint32_t({self.integer()});",
-            lambda: choice(("++c;", "h--;", "w >>= 3;", "h /= 7;", "s >>= 1;", "std::swap(p, q);", "q = p - q;")),
+            lambda: choice(
+                (
+                    "++c;",
+                    "h--;",
+                    "w >>= 3;",
+                    "h /= 7;",
+                    "s >>= 1;",
+                    "s <<= 9;",
+                    "s--;",
+                    "std::swap(p, q);",
+                    "q = p - q;",
+                )
+            ),
             lambda: f"at = row + {self.index(3)};",
             lambda: f"other = &{self.place()};",
             lambda: f"shift(at, {self.place()});",

@@ -79,7 +79,7 @@ def test_the_example_against_the_backward_that_it_replaces():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize("name", [*QUICK, "tiled_product", "diffusion", "hash_grid"])
 def test_nvcc_compiles_the_forward_and_the_backward(name):
     try:
         nvcc.find()

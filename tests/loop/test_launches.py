@@ -174,6 +174,20 @@ def test_a_returned_tensor_is_written_in_place_and_has_the_declared_shape(make_l
             op(torch.ones(3), count)
 
 
+def test_untyped_pointers_count_bytes(lib):
+    Words = Annotated[Tensor, "n", torch.int32]
+
+    @lib.loop("""const void* next = (char*)x.data_ptr() + x.element_size();
+                 out(0) = *(const float*)next + (((const uint32_t*)k.data_ptr())[1] >> 28);""")
+    def op(x: Vector, k: Words) -> Vector: ...
+
+    assert op(torch.tensor([1, 2, 3], dtype=torch.float64), torch.tensor([0, -1, 0]).int()).tolist() == [17, 0, 0]
+    with pytest.raises(ow.DeclarationError, match="into the middle of an element of k"):
+
+        @lib.loop("out(0) = ((const uint8_t*)k.data_ptr())[1];")
+        def packed(x: Vector, k: Words) -> Vector: ...
+
+
 def test_files_keep_their_own_helpers(make_library, tmp_path):
     (tmp_path / "shared.h").write_text("inline float plus_one(float x) { return x + 1; }")
     for name, factor in (("a.cpp", 2), ("b.cu", 3)):

@@ -28,7 +28,7 @@ struct Shape { virtual float area() const { return 1; } };
 at::Tensor doubled(at::Tensor x) { return x * 2; }
 at::Tensor activated(at::Tensor x) { return torch::relu(x); }
 at::Tensor flat(at::Tensor x) { return at::zeros({x.numel()}); }
-at::Tensor cube(at::Tensor x) { TORCH_CHECK(x.dim() == 3, "x must be a cube"); return x; }
+at::Tensor cube(at::Tensor x) { TORCH_CHECK(!x.is_cuda() && x.dim() == 3, "x must be a cube"); return x; }
 __global__ void kernel(float* p) { p[threadIdx.x] = 1; }
 int lane() { return threadIdx.x; }
 """ + "".join(f"template <class T> T f{i + 1}(T x) {{ return f{i}(f{i}(f{i}(f{i}(x)))); }}\n" for i in range(12))
@@ -108,6 +108,14 @@ def test_a_refusal_names_the_file_the_line_and_the_calls(make_library, tmp_path)
     assert f"{tmp_path}/k.cu:2: inline assembly is not supported" in first
     assert (line.strip(), inner.strip()) == ('asm("exit;");', f"in inner, called at {tmp_path}/k.cu:4")
     assert outer.strip().startswith(f"in k, called at {__file__}:")
+
+
+def test_a_refusal_inside_a_dispatch_macro_names_its_own_line(make_library):
+    code = 'void f(at::Tensor x) {\n  AT_DISPATCH_FLOATING_TYPES(x.type(), "f", [&] {\n    asm("nop");\n  });\n}'
+    with pytest.raises(ow.DeclarationError, match=r'inline assembly.*\n +asm\("nop"\);'):
+
+        @make_library(code=code).loop("f(x);")
+        def op(x: Matrix) -> Matrix: ...
 
 
 def test_a_missing_header_is_named(make_library):

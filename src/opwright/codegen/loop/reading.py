@@ -62,7 +62,9 @@ def _declaration(spec: Spec, body: Text, helpers: Sequence[Text], t_is_float: bo
     over = {name: _size(axis) for name, axis in spec.form.over}
     sources = [Source(each.text, each.file or "<code>", each.line) for each in helpers]
     source = Source(body.text, body.file or "<body>", body.line)
-    return Declaration(source, sources, over, names, REAL if t_is_float else INT)
+    fixed = (each for each in (*spec.parameters, *spec.results) if isinstance(each.dtype, torch.dtype))
+    dtypes = {each.name: str(each.dtype).removeprefix("torch.") for each in fixed}
+    return Declaration(source, sources, over, names, REAL if t_is_float else INT, dtypes)
 
 
 def analysis(spec: Spec, place: Callable[[Text], Text], read_helpers: Callable[[], Sequence[Text]]) -> dict[str, Any]:

@@ -82,10 +82,7 @@ def _payload(context: Context, node: Node) -> object:
 @_intrinsic
 def _check(context: Context, call: Call) -> None:
     """Takes a condition, the text to fall back on, and the parts of a message."""
-    outer, context.asked_device = context.asked_device, False
-    condition = context.condition(call.arguments[0])
-    passes, context.asked_device = condition is TRUE or (context.asked_device and condition is FALSE), outer
-    if passes:
+    if (condition := _required(context, call.arguments[0])) is TRUE:
         return
     message: list[str | Value] = []
     for node in call.arguments[2:] or call.arguments[1:2]:
@@ -95,6 +92,22 @@ def _check(context: Context, call: Call) -> None:
         text = _payload(context, node) if is_text else None
         message.append(context.integer(node) if is_shown else text if isinstance(text, str) else "...")
     fail(context, condition, *message)
+
+
+def _required(context: Context, node: Node) -> Value:
+    """The condition of a check, without the parts that fail for a device or a dtype."""
+    inner = node.unwrapped()
+    if inner.kind == "CXX_FUNCTIONAL_CAST_EXPR" and type_of(inner).kind == "bool":
+        return _required(context, inner.operands[-1])
+    if inner.kind == "BINARY_OPERATOR" and inner.operator == "&&":
+        left, right = inner.operands
+        both = context.state.branch(_required(context, left), lambda: _required(context, right), lambda: FALSE)
+        assert isinstance(both, Value)
+        return both
+    outer, context.asked_device = context.asked_device, False
+    condition = context.condition(node)
+    passes, context.asked_device = context.asked_device and condition is FALSE, outer
+    return TRUE if passes else condition
 
 
 def fail(context: Context, condition: Value, *message: str | Value) -> None:

@@ -66,6 +66,8 @@ def launch(context: Context, node: Node, run: Callable[[], object]) -> None:
         run()
         context.launch = None
     context.integers.launch_indices.clear()
+    if cooperates and each.carried:
+        raise Refusal(f"a kernel with barriers cannot change the host's {each.carried[0].value.name}. Use a tensor")
 
 
 def _extents(context: Context, dim3: Place) -> list[Value]:

@@ -11,9 +11,11 @@ from opwright.compiler.frontend import reals
 from opwright.compiler.frontend.state import State
 from opwright.compiler.frontend.types import CppType
 from opwright.compiler.frontend.values import (
+    EXPIRED,
     NULL,
     Cell,
     Memory,
+    Opaque,
     Place,
     Pointer,
     Refusal,
@@ -140,7 +142,7 @@ class Objects:
             alias = self._alias(buffer, buffer.shape if is_reshaped else memory.shape)
             memory.is_flat, memory.buffers = True, {buffer.type: alias}
         self.state.storages[key] = memory
-        return memory
+        return self.add_views(memory)
 
     def _alias(self, buffer: Buffer, shape: Sequence[Value]) -> Buffer:
         if len(buffer.shape) == 1:
@@ -219,16 +221,22 @@ class Objects:
             return index
         return self.emit("min", self.emit("max", index, ZERO), constant(size.number - 1))
 
+    def add_views(self, tensor: Memory) -> Memory:
+        """A tensor's elements have the width of the type that the code first reads them as. Each width has a view."""
+        for width in (1, 2, 4, 8):
+            self.state.storages[tensor.key, width] = dataclasses.replace(tensor, key=(tensor.key, width), width=width)
+        return tensor
+
     def viewed(self, pointer: Pointer, pointee: CppType) -> Pointer:
-        """A void pointer into a tensor, as a pointer to any type of number: the offset counts elements either way."""
-        width = min((leaf.size for _, leaf in pointee.leaves if leaf.number), default=0)
+        """A void pointer, as a pointer to this type. A pointer to bytes counts a floating-point tensor as float."""
+        leaves = [leaf for _, leaf in pointee.leaves if leaf.number]
         targets = []
         for target in pointer.targets:
             memory = target.storage
-            if isinstance(memory, Memory) and memory.element is None and width not in (0, memory.width):
-                key = identity(target) if width == 4 else (identity(target), width)
-                view = dataclasses.replace(memory, key=key, width=width)
-                target = target._replace(storage=self.state.storages.setdefault(key, view))
+            if isinstance(memory, Memory) and leaves and (memory.key, 4) in self.state.storages:
+                is_bytes = not leaves[0].is_floating and next(iter(memory.buffers.values())).type.is_float
+                width = 4 if is_bytes else min(leaf.size for leaf in leaves)
+                target = target._replace(storage=self.state.storages[memory.key, width])
             targets.append(target)
         return pointer._replace(targets=tuple(targets))
 
@@ -305,6 +313,8 @@ class Objects:
         buffer, index = self._access(target, type)
         self.state.note("read", identity(target))
         value = self.builder.load(buffer, index)
+        if buffer.role is Role.INPUT and buffer.type is INT and type.is_unsigned and type.size < 8:
+            value = self.emit("and", value, constant(2 ** (8 * type.size) - 1))  # the tensor's dtype may be signed
         return self.builder.convert(value, type.number or value.type)
 
     def _store(self, target: Target, type: CppType, scalar: Scalar, combine: str) -> None:
@@ -384,6 +394,8 @@ class Objects:
 
     def _access(self, target: Target, type: CppType) -> tuple[Buffer, tuple[Value, ...]]:
         memory = target.storage
+        if isinstance(memory, Opaque) and memory is not EXPIRED:
+            raise Refusal(f"{memory.name} cannot be read as memory. Use an array of numbers")
         if not isinstance(memory, Memory):
             raise Refusal(f"{memory.name} cannot be read or written here. Declare it outside the loop or the branch")
         if not self.state.is_open(memory.block):

@@ -12,7 +12,7 @@ from opwright.compiler.frontend.integers import OPERATORS
 from opwright.compiler.frontend.syntax import Node
 from opwright.compiler.frontend.types import CppType, type_of
 from opwright.compiler.frontend.values import Memory, Number, Place, Pointer, Refusal, Scalar, plain
-from opwright.compiler.ir import BOOL, DOUBLE, INT, REAL, ZERO, Role, constant
+from opwright.compiler.ir import BOOL, DOUBLE, INT, REAL, ZERO, Role, Value, constant
 
 
 class Term(NamedTuple):
@@ -116,7 +116,10 @@ def update(context: Context, place: Place, operator: str, b: Term) -> None:
         within = b.type
     within = b.type if b.type.kind == "double" else within
     a = Term(context.convert(old, type, within), within, type.kind == "double")
-    context.objects.store(place, context.convert(binary(context, operator, a, b), within, type))
+    new = context.convert(binary(context, operator, a, b), within, type)
+    if type.kind == "int" and type.size < 4 and isinstance(new, Value):  # C++ computes in `int`, and converts back
+        new = context.integers.wrap(new, type)
+    context.objects.store(place, new)
 
 
 def _is_tensor(storage: object) -> bool:

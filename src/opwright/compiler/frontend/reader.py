@@ -45,6 +45,7 @@ class Declaration(NamedTuple):
     over: Mapping[str, Value]  # each index, and its count
     names: Mapping[str, Name]  # dimensions, parameters and results
     t: Type  # what `T` means
+    dtypes: Mapping[str, str] = {}  # of the tensors that have a fixed one, such as "int32"
 
 
 def read(declaration: Declaration) -> Procedure:
@@ -170,7 +171,8 @@ class _Reader(Context):
         if isinstance(meaning, Value):
             self.objects.store(place, meaning)
         elif isinstance(meaning, Buffer | Seed):
-            tensors.bind(self, place, meaning if isinstance(meaning, Buffer) else meaning.tensor)
+            tensor = meaning if isinstance(meaning, Buffer) else meaning.tensor
+            tensors.bind(self, place, tensor, self._declaration.dtypes.get(tensor.name, ""))
         elif isinstance(meaning, Choice):
             self.objects.store(self.field(place, "text_"), self.opaque(meaning, meaning.name))
         else:

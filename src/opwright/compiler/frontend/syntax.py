@@ -27,7 +27,7 @@ class Source(NamedTuple):
 
 
 class Position(NamedTuple):
-    """For text that comes from a macro, where the macro is used."""
+    """For text that comes from a macro, where the macro is used. But `line` is that of a macro's argument itself."""
 
     file: str
     line: int
@@ -68,6 +68,7 @@ def library() -> Any:
     ):
         function = getattr(lib, f"clang_{name}")
         function.argtypes, function.restype = [argument], result
+    lib.clang_getFileLocation.argtypes = [cindex.SourceLocation, *[ctypes.c_void_p] * 4]
     return lib
 
 
@@ -79,7 +80,9 @@ def _index() -> Any:
 
 
 def _position(location: Any) -> Position:
-    return Position(location.file.name if location.file else "", location.line, location.offset)
+    line = ctypes.c_uint()
+    library().clang_getFileLocation(location, None, ctypes.byref(line), None, None)
+    return Position(location.file.name if location.file else "", line.value, location.offset)
 
 
 class Tree:

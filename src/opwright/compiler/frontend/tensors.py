@@ -14,16 +14,17 @@ from opwright.compiler.ir import BOOL, DOUBLE, INT, REAL, TRUE, ZERO, Buffer, Ro
 
 MAX_RANK = 8
 _DTYPES = {REAL: 6, INT: 4, BOOL: 11, DOUBLE: 7}  # at::ScalarType
+_NARROW = {"uint8": 0, "int8": 1, "int16": 2, "int32": 3}
 
 
-def bind(context: Context, place: Place, buffer: Buffer) -> None:
+def bind(context: Context, place: Place, buffer: Buffer, dtype: str) -> None:
     """Makes a parameter of the body stand for a tensor of the signature."""
     memory = context.objects.tensor(context.state.knowledge.number(("tensor", buffer.name)), buffer)
     store = context.objects.store
     store(context.field(place, "data_"), Pointer((Target(memory, when=buffer.given or TRUE),), bool(buffer.given)))
     if any(each.node.name == "rank_" for each in place.type.inherited) and len(buffer.shape) <= MAX_RANK:
         store(context.field(place, "rank_"), constant(len(buffer.shape)))
-        store(context.field(place, "dtype_"), constant(_DTYPES[buffer.type]))
+        store(context.field(place, "dtype_"), constant(_NARROW.get(dtype, _DTYPES[buffer.type])))
         for axis, size in enumerate(buffer.shape):
             for name, value in (("sizes_", size), ("strides_", context.objects.size(buffer.shape[axis + 1 :]))):
                 store(context.objects.element(context.field(place, name), constant(axis)), value)
@@ -91,7 +92,7 @@ def allocate(context: Context, node: Node, tensor: Place) -> Pointer:
     name = context.naming or "tensor"
     memory = context.objects.on_heap(lambda sizes: context.objects.allocate(key, name, [type], sizes, 4, None), shape)
     memory.shape = tuple(shape)
-    return Pointer.to(memory)
+    return Pointer.to(context.objects.add_views(memory))
 
 
 def _check_shape(context: Context, result: Buffer, got: Sequence[Value], wanted: Sequence[Value]) -> None:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from opwright.compiler.frontend import initialisation, launches, reals
+from opwright.compiler.frontend import initialisation, launches, operators, reals
 from opwright.compiler.frontend.context import Context
 from opwright.compiler.frontend.syntax import Node
 from opwright.compiler.frontend.types import CppType, Field, type_of
@@ -21,7 +21,7 @@ def create(context: Context, node: Node) -> Place:
     type, initialiser = type_of(node), node.initialiser
     outer, context.naming = context.naming, context.naming if context.is_stand_in(node) else node.name
     if type.kind == "reference" and initialiser:
-        place = initialisation.bind(context, initialiser, type)
+        place = _chosen(context, initialiser, type.inner) or initialisation.bind(context, initialiser, type)
     elif initialiser and type.kind == "record" and not initialisation.constructor_of(initialiser):
         place = named(context.place(initialiser), node.name)  # a temporary becomes the variable, as in C++17
     elif initialiser and type.is_deduced and type.is_floating:
@@ -40,6 +40,26 @@ def create(context: Context, node: Node) -> Place:
             initialisation.initialise(context, place, initialiser)
     context.naming = outer
     return place
+
+
+def _chosen(context: Context, node: Node, type: CppType) -> Place | None:
+    """std::max and its kin return one of their arguments, and a reference follows that. Elsewhere they are values."""
+    call = node.unwrapped()
+    function = call.referenced if call.kind == "CALL_EXPR" else None
+    if not function or not context.is_stand_in(function) or not type.is_scalar:
+        return None
+    steps = {("max", 2): [">"], ("min", 2): ["<"], ("clamp", 3): [">", "<"]}.get((function.name, len(call.arguments)))
+    if not steps or any(type_of(each.unwrapped()).layout != type.layout for each in call.arguments):
+        return None
+    best, *others = (context.place(each.unwrapped()) for each in call.arguments)
+    for relation, other in zip(steps, others, strict=True):
+        wins = operators.binary(
+            context, relation, *(operators.Term(context.read(each), type) for each in (other, best))
+        )
+        pointer = context.state.choose(context.truth(wins), other.pointer, best.pointer)
+        assert isinstance(pointer, Pointer)
+        best = Place(pointer, type)
+    return best
 
 
 def named(place: Place, name: str) -> Place:

@@ -92,13 +92,13 @@ namespace py = pybind11;
 
 namespace c10 {
 
-using std::make_optional, std::nullopt, std::optional, std::string_view;
+using std::complex, std::make_optional, std::nullopt, std::optional, std::string_view;
 typedef _Float16 Half;
 typedef __bf16 BFloat16;
 typedef long SymInt;
 typedef int DeviceIndex;
 
-// A floating-point tensor of the signature says Float, and an integer one Long. tensors.py knows the numbers.
+// A floating-point tensor of the signature says Float. tensors.py knows the numbers.
 enum class ScalarType { Byte, Char, Short, Int, Long, Half, Float, Double, Bool = 11, BFloat16 = 15 };
 constexpr ScalarType kByte = ScalarType::Byte, kChar = ScalarType::Char, kShort = ScalarType::Short,
                      kInt = ScalarType::Int, kLong = ScalarType::Long, kHalf = ScalarType::Half,

@@ -63,6 +63,13 @@ struct vector {
     allocate(last - first), std::copy(first, last, data_);
   }
   vector(const vector& other) : vector(other.begin(), other.end()) {}
+  vector(vector&& other) { *this = static_cast<vector&&>(other); }
+  vector& operator=(vector&& other) {
+    if (is_row_ || other.is_row_ || !__ow_can_grow(this, false)) return *this = other;
+    data_ = other.data_, size_ = other.size_, capacity_ = other.capacity_;
+    other.data_ = nullptr, other.size_ = other.capacity_ = 0;
+    return *this;
+  }
   vector& operator=(const vector& other) { return assign(other.begin(), other.end()), *this; }
 
   V& operator[](long i) { return data_[checked(i)]; }

@@ -12,6 +12,7 @@ V* __ow_keep(V value) {
 #include "ow_utility.h"
 #include "ow_algorithm.h"
 #include "ow_containers.h"
+#include "ow_complex.h"
 #include "ow_cuda.h"
 #include "ow_c10.h"
 #include "ow_torch.h"

@@ -110,7 +110,16 @@ struct Tensor {
   Tensor cpu() const { return *this; }
 
   // Elements.
-  void* data_ptr() const { return data_; }
+  // Integers keep their width, so that packed ones are not taken for others.
+  void* data_ptr() const {
+    return is_floating_point() ? data_ : visit([](void* typed) { return typed; });
+  }
+  const void* const_data_ptr() const { return data_ptr(); }
+  void* mutable_data_ptr() const { return data_ptr(); }
+  long element_size() const {
+    return visit([](auto* element) { return long(sizeof *element); });
+  }
+  long nbytes() const { return numel() * element_size(); }
   template <class V>
   V* data_ptr() const {
     return static_cast<V*>(data_);
@@ -262,8 +271,7 @@ struct Tensor {
   Tensor clone(MemoryFormat = MemoryFormat::Contiguous) const { return Tensor(sizes(), dtype_).copy_(*this); }
   Tensor to(const TensorOptions& options, bool = false) const {
     const ScalarType type = options.dtype_;
-    const bool is_kept =
-        isFloatingType(type) ? is_floating_point() : type == dtype_ || (type == kLong && dtype_ < kHalf);
+    const bool is_kept = isFloatingType(type) ? is_floating_point() : type == dtype_;
     return !options.has_dtype_ || is_kept ? Tensor(*this) : Tensor(Tensor(sizes(), type).copy_(*this));
   }
   Tensor to(Device, ScalarType type) const { return to(type); }

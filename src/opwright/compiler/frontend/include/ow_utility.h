@@ -57,6 +57,15 @@ constexpr pair<A, B> make_pair(A a, B b) {
 }
 
 template <class V>
+pair<V, V> minmax(const V& a, const V& b) {
+  return b < a ? pair<V, V>(b, a) : pair<V, V>(a, b);
+}
+template <class F, class... A>
+decltype(auto) invoke(F&& f, A&&... arguments) {
+  return f(static_cast<A&&>(arguments)...);
+}
+
+template <class V>
 struct vector;
 
 template <class... V>
