@@ -268,9 +268,10 @@ class _Machine:
         owners[index] = item if owner == item or not only_adds else -item if owner in (0, -item) else several
 
     def move_run(self, action: Action) -> None:
-        (target, source), (slot, count, *outer, last) = action.buffers, self.each(action.args)
-        for k in range(min(count, action.attribute)):
-            to, origin = ((slot + k,), (*outer, last + k))[:: 1 if action.op == "read_run" else -1]
+        (target, source), (slot, count, *first), (run, axis) = action.buffers, self.each(action.args), action.attribute
+        for k in range(min(count, run)):
+            index = [each + k * (i == axis) for i, each in enumerate(first)]
+            to, origin = ([slot + k], index) if action.op == "read_run" else (index, [slot + k])
             self.write(target, to, self.memory[source][origin])
 
     def transpose(self, action: Action) -> None:

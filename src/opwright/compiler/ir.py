@@ -6,6 +6,7 @@ docs/compiler.md shows it as text. Vectors, masks and launches appear only once 
 from __future__ import annotations
 
 import enum
+from collections.abc import Container
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -255,7 +256,7 @@ class For:
     label: str = ""  # by which a schedule names it
     launch: Launch | None = None
     origin: str = ""  # "reversed" in a backward; "made" if it is none of the author's, as a copy is
-    is_unrolled: bool = False  # the C++ compiler is asked to write it out
+    is_unrolled: bool | None = None  # whether the C++ compiler is to write it out; None leaves that to it
 
     @property
     def is_counted(self) -> bool:
@@ -273,6 +274,7 @@ class Procedure:
     body: Block
     tensors: list[Buffer]  # inputs, outputs and scratch, in the order of the signature
     has_short_offsets: bool = False  # within each tensor, they fit 32 bits
+    short: Container[Value] = ()  # the integers that do
 
     def with_role(self, role: Role) -> list[Buffer]:
         return [tensor for tensor in self.tensors if tensor.role is role]

@@ -223,7 +223,7 @@ OPERATIONS: dict[str, Operation] = {
 # What each `ir.Action` does. In those on matrices, each array has one more axis once it is vectorised.
 ACTIONS = {
     "barrier": "waits for the other threads of the team",
-    "read_run": "array[slot + k] = tensor(*index, last + k) for k below count and the attribute",
+    "read_run": "array[slot + k] = tensor(index + k) for k below count and run; the attribute is (run, the axis of k)",
     "write_run": "the reverse. The args of both are slot, count and the index",
     "poll": "now and then, raises if the user has pressed Ctrl-C",
     "claim": "records in its buffer, at args[1:], that item args[0] uses an element; raises if that clashes",

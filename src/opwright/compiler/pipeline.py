@@ -29,7 +29,7 @@ from opwright.compiler.schedule import choose, contractions, packing, prefetch, 
 from opwright.compiler.schedule.choose import Target
 from opwright.compiler.schedule.cuda import checkpoints as cuda_checkpoints
 from opwright.compiler.schedule.cuda import choose as choose_for_cuda
-from opwright.compiler.schedule.cuda import placement, teams, wavefronts
+from opwright.compiler.schedule.cuda import integers, placement, teams, wavefronts
 from opwright.compiler.schedule.cuda import steps as cuda_steps
 from opwright.compiler.schedule.steps import Schedule
 from opwright.compiler.simplify import rotations, scalars, unrolling, updates
@@ -198,7 +198,7 @@ def apply_for_cuda(procedure: Procedure, schedule: cuda_steps.Schedule, known: S
         dead_code.remove,
         _with(long_sums.protect_memory, spills=False, known=known),
         placement.place,
-        *([placement.shorten_offsets] if chosen(cuda_steps.ShortOffsets) else []),
+        _with(integers.shorten, steps=chosen(cuda_steps.ShortIntegers)),
     )
 
 

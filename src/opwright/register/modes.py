@@ -9,11 +9,12 @@ from typing import Any, NamedTuple
 
 
 class Mode(NamedTuple):
-    """The fields of runtime::Mode."""
+    """The fields of runtime::Mode, and what counts emulated launches."""
 
     emulate: bool = False
     schedule: int = 0
     fill: int = -1
+    counter: tuple[Any, int] | None = None  # the fields of abi::Counter
 
 
 DEFAULT = Mode()

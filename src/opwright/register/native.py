@@ -174,10 +174,14 @@ class Native:
             return op(*args)
         mode = modes.current.get()
         runtime.opwright_set_mode(mode.emulate, ctypes.c_int64(mode.schedule), mode.fill)
+        if mode.counter:
+            runtime.opwright_set_counter(mode.counter[0], ctypes.c_int64(mode.counter[1]))
         try:
             return op(*args)
         finally:
             runtime.opwright_set_mode(False, ctypes.c_int64(0), -1)
+            if mode.counter:
+                runtime.opwright_set_counter(None, ctypes.c_int64(0))
 
     def _nothing_loaded(self, *args: Any) -> Any:
         raise RuntimeError(f"{self.spec.qualified_name}: {_NOT_BUILT}any device")

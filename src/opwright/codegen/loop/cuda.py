@@ -57,10 +57,14 @@ class CudaPrinter(Printer):
                     self.line(f"loop::sum_copies<{self.storage(share.buffer)}>(shares[{i}]);")
 
     def loop_head(self, loop: For, head: str) -> str:
-        if loop.is_unrolled:
-            self.line("#pragma unroll")
+        if loop.is_unrolled is not None:
+            self.line("#pragma unroll" if loop.is_unrolled else "#pragma unroll 1")
         is_innermost = not any(isinstance(each, For) for each in ir.walk(*loop.body.statements))
         return f"{head.removesuffix(')')}, loop::count_step())" if is_innermost and self._launch else head
+
+    def __getitem__(self, value: Value) -> str:
+        text = super().__getitem__(value)
+        return f"loop::narrow({text})" if self._launch and value in self.procedure.short else text
 
     # Memory.
 
@@ -97,7 +101,8 @@ class CudaPrinter(Printer):
     def allocate(self, array: Buffer) -> None:
         name, type, is_zeroed = self.name(array), self.storage(array), array.role is Role.ARRAY
         if array.memory == "stack":
-            return self.line(f"{type} {name}[{constant_size(array)}]{' = {}' * is_zeroed};")
+            # Without a value, ptxas takes an element that only a branch assigns for live from the kernel's start.
+            return self.line(f"{type} {name}[{constant_size(array)}] = {{}};")
         if array.memory == "call":
             self.line(f"loop::Memory {name}_memory;")
             arguments = f"{self.size(array)}, {str(is_zeroed).lower()}, {self.out_of_memory(array)}"
@@ -126,7 +131,13 @@ class CudaPrinter(Printer):
         elif action.op in ("read_run", "write_run"):
             array, tensor = action.buffers if action.op == "read_run" else reversed(action.buffers)
             slot, count, *index = action.args
-            places = f"{self.first(array, [slot])}, {self.first(tensor, index)}"
-            self.line(f"loop::{action.op}<{action.attribute}>({quote(tensor.name)}, {places}, {self[count]});")
+            (run, axis), name = action.attribute, quote(tensor.name)
+            operands = f"{name}, {self.first(array, [slot])}, {self.first(tensor, index)}, {self[count]}"
+            if axis + 1 == len(tensor.shape):
+                self.line(f"loop::{action.op}<{run}>({operands});")
+            else:
+                self.line(
+                    f"loop::{action.op.replace('run', 'column')}<{run}>({operands}, {self.stride(tensor, axis)});"
+                )
         else:
             super().action(action)

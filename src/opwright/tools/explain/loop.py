@@ -39,6 +39,7 @@ def explain(op: Operator, args: Sequence[Any], on_cpu: bool) -> str:
     where = f"on the CPU ({isa.host()})" if on_cpu else "on CUDA"
     report = Report(", ".join((f"{op.name} {where}", *([f"in {dtype_name(dtype)}"] if dtype else []), *sizes)))
     memory = Memory(numbers, 8 if types.is_double else 4, types.narrow)
+    costs = None if on_cpu else cuda.Costs(op, args)
     for variant in variants.compile(procedure, specs, types, isa.host() if on_cpu else None, call):
         lowered = variant.compiled.unscheduled
         report.section("Backward" if variant.spec.path else "Forward")
@@ -51,6 +52,8 @@ def explain(op: Operator, args: Sequence[Any], on_cpu: bool) -> str:
         memory.describe(report, variant.compiled.procedure, "thread" if on_cpu else "task")
         _checks(report, lowered)
         _habits(report, lowered, types.is_double)
+        if costs:
+            costs.describe(report, "backward" if variant.spec.path else "forward")
     _layouts(report, spec, args)
     return report.text()
 

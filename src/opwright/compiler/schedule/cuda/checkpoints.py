@@ -72,7 +72,7 @@ class _Checkpoints(Copier):
         assert len(pairs) == len(steps)
         self._pairs = {loop: (pair, by_label[pair.forward.label]) for pair in pairs for loop in pair[:2]}
         self._tapes = {tape for pair in pairs for tape in pair.tapes}
-        self._kept: dict[For, list[Buffer]] = {}
+        self._kept: dict[For, list[tuple[Buffer, Value]]] = {}
         self._slot: dict[Buffer, Value | None] = {}  # where this iteration is on each short tape
 
     def allocate(self, buffer: Buffer) -> None:
@@ -103,15 +103,16 @@ class _Checkpoints(Copier):
 
     def _forward(self, pair: Pair, step: Checkpoint, count: Term, chunks: Term) -> list[Value]:
         builder, source = self.builder, pair.forward
-        kept = self._kept[source] = [
-            builder.allocate(f"{each.value.name}_kept", each.value.type, [chunks.value], Role.TAPE)
-            for each in source.carried
-        ]
+        # One array for each type, as each would take registers for its address.
+        types = [each.value.type for each in source.carried]
+        shapes = {type: [chunks.value, ir.constant(types.count(type))] for type in types}
+        arrays = {type: builder.allocate("state_tape", type, shape, Role.TAPE) for type, shape in shapes.items()}
+        kept = self._kept[source] = [(arrays[type], ir.constant(types[:i].count(type))) for i, type in enumerate(types)]
         with builder.loop(chunks.value, "chunk") as loop:
             loop.label = f"{source.label}.chunk"
             carried = [builder.carry(loop, self[each.initial], each.value.name) for each in source.carried]
-            for array, each in zip(kept, carried, strict=True):
-                builder.store(array, [loop.index], each.value)
+            for (array, column), each in zip(kept, carried, strict=True):
+                builder.store(array, [loop.index, column], each.value)
             first = Term(builder, loop.index) * step.steps
             ends = self._chunk(
                 pair, source, source.label, first, (count - first).min(step.steps), [e.value for e in carried]
@@ -132,7 +133,7 @@ class _Checkpoints(Copier):
             length = (count - first).min(step.steps)
             for tape in pair.tapes:
                 self.buffers[tape] = builder.allocate(tape.name, tape.type, [ir.constant(step.steps)], Role.TAPE)
-            starts = [builder.load(array, [chunk.value]) for array in self._kept[pair.forward]]
+            starts = [builder.load(array, [chunk.value, column]) for array, column in self._kept[pair.forward]]
             results = {each.result: self[each.result] for each in pair.forward.carried}
             self._chunk(pair, pair.forward, step.again, first, length, starts)
             self.values.update(results)

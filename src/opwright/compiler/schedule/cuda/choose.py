@@ -7,6 +7,7 @@ In *columns*, a warp holds one thread of each of 32 neighbouring tasks, which su
 from __future__ import annotations
 
 import functools
+import itertools
 import math
 from collections.abc import Container, Iterator, Sequence
 from typing import Any, NamedTuple
@@ -15,18 +16,19 @@ from opwright.compiler import dependence, ir, sizes
 from opwright.compiler.builder import Builder
 from opwright.compiler.ir import DOUBLE, Block, Buffer, For, Procedure, Role, Statement, Value
 from opwright.compiler.schedule import tasks
-from opwright.compiler.schedule.cuda import checkpoints, conflicts, cost, linear, rows, sweeps
-from opwright.compiler.schedule.cuda.steps import Checkpoint, Schedule, ShortOffsets, Skew, Sweep, Team
+from opwright.compiler.schedule.cuda import checkpoints, conflicts, cost, integers, linear, rows, sweeps
+from opwright.compiler.schedule.cuda.steps import Checkpoint, Schedule, ShortIntegers, Skew, Sweep, Team
 from opwright.compiler.schedule.steps import Reorder, Tasks
 from opwright.compiler.sizes import Sizes
 
 _LONG_LOOP = 2**19  # operations, for a loop that is launched again and again
 _COUNTS = ((4, 2), (16, 8), (64, 32), (512, 256), (8192, 2048), (math.inf, 32768))  # a limit, and the guess below it
 _ITEMS = ((2**4, 4), (2**8, 2**6), (2**12, 2**10), (2**16, 2**14), (math.inf, 2**18))
-_USUAL_ITEMS = 2**12
+_USUAL_ITEMS = 2**14
 _MAX_ROW = 2**15  # elements that a block can hold in registers
 _MAX_SHARED_ROW = 2**13
 _MAX_STATES, _MAX_SCAN_THREADS = 16, 32
+_TAPE_REGISTERS = 64
 _MAX_RUN_CODE = 600  # statements, times the run
 
 
@@ -83,14 +85,19 @@ class Chooser:
         steps += (
             self._between(self.procedure.body) if self.nests else self._alone(self.procedure.body, self._row_teams())
         )
-        return (*steps, *([ShortOffsets()] if self._has_short_tensors() else []))
+        return (*steps, *self._short_integers())
 
-    def _has_short_tensors(self) -> bool:
-        emit = Builder().emit
-        counts = (sizes.work(Block(), tensor.shape) for tensor in self.procedure.tensors)
-        is_known = all(sizes.is_known(size) for tensor in self.procedure.tensors for size in tensor.shape)
-        most = functools.reduce(functools.partial(emit, "max"), counts, ir.constant(0, DOUBLE))
-        return is_known and self.sizes.falls_below(most, 2**31)
+    def _short_integers(self) -> list[ShortIntegers]:
+        largest = functools.partial(functools.reduce, functools.partial(Builder().emit, "max"))
+        shapes = [tensor.shape for tensor in self.procedure.tensors]
+        elements = largest((sizes.work(Block(), shape) for shape in shapes), ir.constant(0, DOUBLE))
+        if not all(map(sizes.is_known, itertools.chain(*shapes))) or not self.sizes.falls_below(
+            elements, integers.MAX_ELEMENTS
+        ):
+            return []
+        used = itertools.chain(*shapes, *map(ir.operands, self.procedure.statements()))
+        dimensions = dict.fromkeys(each for value in used for each in _dimensions(value))
+        return [ShortIntegers(self.sizes.falls_below(largest(dimensions, ir.ZERO), integers.MAX_SIZE + 1))]
 
     # Launches.
 
@@ -158,6 +165,12 @@ class Chooser:
         return next(limit for limit in limits if self.sizes.falls_below(count, limit + 1)) if is_short else None
 
 
+def _dimensions(value: Value) -> list[Value]:
+    if value.op == "argument":
+        return [value] * (value.attribute[0] == "size")
+    return [each for arg in value.args for each in _dimensions(arg)] if value.is_invariant else []
+
+
 class _Facts:
     """The ways in which a loop may run, whatever the team."""
 
@@ -194,12 +207,25 @@ class _Plan:
         self.chooser, self.layout, self.nest = chooser, layout, nest
         fastest = layout.fastest
         padding = max(1, layout.lanes / chooser.estimate(fastest.count)) if fastest else 1
-        self.model = cost.Model(items * padding * layout.threads, layout.threads * layout.lanes)
+        by_item = dependence.dependents(nest[0].body, [loop.index for loop in nest]) if nest else set()
+        self.model = cost.Model(items * padding * layout.threads, layout.threads * layout.lanes, by_item)
         self.lane_values = dependence.dependents(nest[0].body, [fastest.index]) if fastest else set()
         self.shared = {
             buffer for each in ir.walk(*nest[:1]) for buffer in ir.buffers(each) if buffer.name in self._shared_names()
         }
+        self.held_sums: set[Buffer] = set()  # those of them that threads sum in registers
         self.own_arrays = {each.buffer for each in ir.walk(*nest[:1]) if isinstance(each, ir.Allocate)}
+
+    @functools.cached_property
+    def on_chip(self) -> set[Buffer]:
+        """The launch's arrays, if all of them fit a block's shared memory."""
+        threads, lanes, _ = self.layout
+        room = cost.SHARED_ELEMENTS // (lanes if threads * lanes > cost.WARP else cost.BLOCK // threads)
+        if threads == 1 or not self.own_arrays or not all(sizes.is_known(n) for a in self.own_arrays for n in a.shape):
+            return set()
+        counts = [sizes.work(Block(), array.shape) for array in sorted(self.own_arrays, key=lambda each: each.name)]
+        total = functools.reduce(functools.partial(Builder().emit, "add"), counts)
+        return self.own_arrays if self.chooser.sizes.falls_below(total, room + 1) else set()
 
     @functools.cache  # noqa: B019 (a plan is short-lived)
     def _shared_names(self) -> dict[str, tuple[str, ...]]:
@@ -212,7 +238,7 @@ class _Plan:
 
     def whole(self, body: Block) -> Option | None:
         """None if the layout has no use here, or cannot run this."""
-        layout, (threads, lanes, fastest) = self.layout, self.layout
+        threads, lanes, fastest = self.layout
         if lanes > 1 and not self._runs_in_lockstep(body):
             return None
         option = self.block(body, can_share=threads > 1)
@@ -224,7 +250,7 @@ class _Plan:
         if (threads > 1 and not swept) or (lanes > 1 and threads == 1 and not (summed or has_sum)):
             return None
         total = option.cost + self.model.reduction * threads / 32
-        for buffer in common if not layout.is_rows else ():
+        for buffer in self.shared - self.held_sums:
             each = self.model.reduction if buffer in summed else self.model.scatter
             total += each * sum(
                 math.prod(self._times(loop, swept) for loop in site.loops if loop not in self.nest)
@@ -291,6 +317,8 @@ class _Plan:
             inside = sum(visit(each) for block in ir.blocks(statement) for each in block.statements)
             if isinstance(statement, For):
                 return self.chooser.estimate(statement.count) * (inside + cost.iteration(self.model, statement))
+            if self.on_chip.intersection(ir.buffers(statement)):
+                return 2 * self.model.instruction
             is_free = any(buffer in skip for buffer in ir.buffers(statement))
             return inside + (0 if is_free else self.model.statement(statement, across, varying, run))
 
@@ -387,7 +415,8 @@ class _Plan:
             return
         if self.layout.lanes > 1 and not conflicts.runs_alike(pair[:2], self.is_steady):
             return
-        run = self._scan_run(len(tapes))
+        room = _TAPE_REGISTERS if self.chooser.sizes.is_large else _TAPE_REGISTERS // 2  # beside 64-bit indices
+        run = max(2, min(self._scan_run(len(tapes)), room // len(tapes)))
         if not facts.is_leaf or facts.size * run > 4 * _MAX_RUN_CODE:
             return
         checkpoint = Checkpoint(forward.label, reverse.label, threads * run)
@@ -412,7 +441,8 @@ class _Plan:
             scope = self.nest[0].body if self.nest else block
             held = [*rows.across(block, loops, self.shared), *rows.whole(scope, loops, self.shared)]
             if held and (capacity := self.chooser.capacity(count)):
-                option = self.chooser.pick([option, *self._holding(held, loops, capacity, option)])
+                plain, option = option, self.chooser.pick([option, *self._holding(held, loops, capacity, option)])
+                self.held_sums.update(row.buffer for row in held if option is not plain)
         return option
 
     def _holding(self, held: list[rows.Row], loops: list[For], capacity: int, option: Option) -> Iterator[Option]:

@@ -86,4 +86,5 @@ def _is_arithmetic(value: Value) -> bool:
 
 
 def _is_pure(statement: Statement) -> bool:
-    return isinstance(statement, Value) and statement.op != "load"
+    """A row in registers has an element for every thread, even one with no work."""
+    return isinstance(statement, Value) and (statement.op != "load" or statement.attribute.memory == "stack")

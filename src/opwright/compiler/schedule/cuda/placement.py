@@ -50,14 +50,15 @@ def _unroll(launch: For, arrays: dict[Buffer, list[ir.Site]]) -> None:
         inside = sum(size(each) for block in ir.blocks(statement) for each in block.statements)
         if isinstance(statement, For) and statement.index in deciding and statement.is_counted:
             count = (statement.count and statement.count.number) or 0
-            statement.is_unrolled = 0 < count * inside <= _MAX_UNROLLED
-            return 1 + inside * (count if statement.is_unrolled else 1)
+            if 0 < count * inside <= _MAX_UNROLLED:
+                statement.is_unrolled = True
+                return 1 + inside * count
+        if isinstance(statement, For):
+            # Writing out a loop around unrolled ones, or one that reads only shared memory, would only take registers.
+            within = ir.walk(statement)
+            has_unrolled = any(isinstance(each, For) and each.is_unrolled for each in within)
+            is_on_chip = {buffer.memory for each in within for buffer in ir.buffers(each)} == {"team"}
+            statement.is_unrolled = False if has_unrolled or (is_on_chip and statement.carried) else None
         return 1 + inside
 
     size(launch)
-
-
-def shorten_offsets(procedure: Procedure) -> Procedure:
-    """Applies `ShortOffsets`."""
-    procedure.has_short_offsets = True
-    return procedure

@@ -71,12 +71,14 @@ class Skew(NamedTuple):
         return f"skew {self.outer}, {self.inner}"
 
 
-class ShortOffsets(NamedTuple):
-    """Every tensor has fewer than 2^31 elements, so addresses are computed in 32 bits."""
+class ShortIntegers(NamedTuple):
+    """Every tensor is short enough for offsets of 32 bits. With `has_short_sizes`, so are most indices."""
+
+    has_short_sizes: bool
 
     def __str__(self) -> str:
-        return "use 32-bit offsets"
+        return "use 32-bit offsets" + " and indices" * self.has_short_sizes
 
 
-Step = Reorder | Tasks | Team | Sweep | Checkpoint | Skew | ShortOffsets
+Step = Reorder | Tasks | Team | Sweep | Checkpoint | Skew | ShortIntegers
 Schedule = tuple[Step, ...]

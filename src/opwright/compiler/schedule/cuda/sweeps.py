@@ -130,9 +130,9 @@ class Sweeper(Copier):
             return []
 
         with self.under(row.guards):
-            if row.is_contiguous and run > 1 and how != "add":
+            if run > 1 and how != "add":
                 args = slot.value, (strip.count - strip.first).value, *self._index(row, strip, strip.first)
-                builder.act(f"{how}_run", (array, tensor) if how == "read" else (tensor, array), args, run)
+                builder.act(f"{how}_run", (array, tensor) if how == "read" else (tensor, array), args, (run, row.axis))
             else:
                 self.repeat(run, "k", [], move_one)
 

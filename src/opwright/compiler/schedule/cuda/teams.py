@@ -7,7 +7,6 @@ what all of them see, and they wait for each other where barriers.py says.
 from __future__ import annotations
 
 import dataclasses
-import itertools
 from collections.abc import Sequence
 
 from opwright.compiler import dead_code, dependence, ir, reductions
@@ -63,7 +62,8 @@ class _Teams(sweeps.Sweeper):
         self._private: set[Buffer] = set()  # arrays of which each thread has its own
         self._distributed: dict[Buffer, Row] = {}  # arrays of which each thread has a part
         self._pending = Touched()  # since the last barrier
-        self._partial: set[Carried] = set()  # sums whose threads' parts are combined further out
+        # A sweep's sum that goes on from that of the loop around it. The threads' parts are combined after that loop.
+        self._continued: dict[Carried, Carried] = {}
 
     # Launches.
 
@@ -265,11 +265,13 @@ class _Teams(sweeps.Sweeper):
             self._access(barriers.touched([source], self._private))
         initials = dict(zip(source.carried, self.each(each.initial for each in source.carried), strict=True))
         reduced = [each for each in source.carried if each.reduction and step.threads > 1]
-        if step.threads > 1:
-            self._partial.update(itertools.chain(*filter(None, (self._feeding(source, each) for each in reduced))))
         starts = [lanes.start(each, value) if each in reduced else value for each, value in initials.items()]
+        starts = [
+            self[self._continued[e].value] if e in self._continued else start
+            for e, start in zip(initials, starts, strict=True)
+        ]
         results = dict(zip(source.carried, self.sweep(source, step, starts, groups), strict=True))
-        final = [each for each in reduced if each not in self._partial]
+        final = [each for each in reduced if each not in self._continued]
         totals = lanes.finish(
             self.builder, final, [initials[e] for e in final], [results[e] for e in final], "team_reduce"
         )
@@ -293,12 +295,13 @@ class _Teams(sweeps.Sweeper):
     def loop(self, source: For) -> For:
         feeding = {each: self._feeding(source, each) for each in source.carried if not self.in_progress}
         deferred = [each for each, inner in feeding.items() if inner]
-        self._partial.update(inner for each in deferred for inner in feeding[each])
+        self._continued.update({inner: each for each in deferred for inner in feeding[each]})
         loop = super().loop(source)
         changed = (each for each in source.carried if each.next is not each.value)
         for each, copy in zip(changed, loop.carried, strict=True):
             if each in deferred:
                 initial, copy.initial = copy.initial, identity("add", copy.initial.type)
+                copy.next = self[feeding[each][0].result]
                 total = self.builder.emit("team_reduce", copy.result, attribute="add")
                 self.values[each.result] = self.builder.emit("add", initial, total)
         return loop

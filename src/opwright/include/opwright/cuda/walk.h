@@ -8,15 +8,19 @@ namespace ow::detail {
 // Divides any number below 2^63 by multiplying (Granlund and Montgomery, 1994).
 struct Divisor {
   uint64_t value, magic;
+  uint32_t short_magic;
   int32_t shift;
 
   static Divisor of(uint64_t value) {
     int32_t shift = 0;
     while (uint64_t(1) << shift < value) ++shift;
-    return {value, uint64_t((__uint128_t((uint64_t(1) << shift) - value) << 64) / value) + 1, shift};
+    const uint64_t fraction = uint64_t((__uint128_t((uint64_t(1) << shift) - value) << 64) / value);
+    return {value, fraction + 1, uint32_t(fraction >> 32) + 1, shift};
   }
 
   __device__ __forceinline__ uint64_t divide(uint64_t n) const { return (__umul64hi(n, magic) + n) >> shift; }
+  // For a number and a divisor below 2^31.
+  __device__ __forceinline__ uint32_t divide(uint32_t n) const { return (__umulhi(n, short_magic) + n) >> shift; }
 };
 
 // How the vector kernel reaches one operand.
@@ -44,6 +48,7 @@ struct Walk {
   int64_t numel;
   int32_t rank, turns;
   uint64_t present;
+  bool is_short;  // every index and every offset is below 2^31
   void* data[operands];
   abi::DType dtypes[operands];
   Access access[operands];
@@ -60,18 +65,22 @@ struct Walk {
 
   // Where each operand keeps the element of this index.
   __device__ __forceinline__ void locate(int64_t index, int64_t (&offsets)[operands]) const {
-#pragma unroll
-    for (int k = 0; k < operands; ++k) offsets[k] = 0;
+    is_short ? locate_in(uint32_t(index), offsets) : locate_in(uint64_t(index), offsets);
+  }
+
+  template <class Index>
+  __device__ __forceinline__ void locate_in(Index index, int64_t (&offsets)[operands]) const {
+    Index found[operands] = {};
     int axis = 0;
 #pragma unroll 1
     for (; axis < rank - 1; ++axis) {
-      const int64_t outer = sizes[axis].divide(index), position = index - outer * sizes[axis].value;
+      const Index outer = sizes[axis].divide(index), position = index - outer * Index(sizes[axis].value);
 #pragma unroll
-      for (int k = 0; k < operands; ++k) offsets[k] += position * strides[axis][k];
+      for (int k = 0; k < operands; ++k) found[k] += position * Index(strides[axis][k]);
       index = outer;
     }
 #pragma unroll
-    for (int k = 0; k < operands; ++k) offsets[k] += index * strides[axis][k];
+    for (int k = 0; k < operands; ++k) offsets[k] = Index(found[k] + index * Index(strides[axis][k]));
   }
 };
 
@@ -88,6 +97,13 @@ void for_each_walk(const abi::Iteration& iteration, Visit visit) {
   for (int axis = 0; axis < walk.rank; ++axis) {
     walk.numel *= iteration.sizes[axis];
     walk.sizes[axis] = Divisor::of(iteration.sizes[axis]);
+  }
+  walk.is_short = walk.numel >> 31 == 0;
+  for (int k = 0; k < operands; ++k) {
+    int64_t last = 0;
+    for (int axis = 0; axis < walk.rank && iteration.operands[k].data; ++axis)
+      last += (iteration.sizes[axis] - 1) * iteration.operands[k].strides[axis];
+    walk.is_short &= last >> 31 == 0;
   }
   for (int64_t part = 0; part < iteration.numel / walk.numel; ++part) {
     for (int k = 0; k < operands; ++k) {

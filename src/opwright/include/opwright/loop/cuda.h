@@ -7,6 +7,7 @@
 namespace ow::loop {
 
 __device__ inline void claim(int64_t* owner, int64_t item, bool only_adds, const char* clash) {
+  if (read("owners", owner) == item) return;  // only this item writes that number
   OW_TOUCH("owners", owner, atomic, __LINE__);
   for (int64_t seen = 0;;) {
     const unsigned long long next = next_owner(seen, item, only_adds, clash);

@@ -140,12 +140,28 @@ OW_INLINE void update(S* element, E value) {
   *element = S(Combine()(C(*element), C(value)));
 }
 
+#if defined(__CUDACC__)
+// printf would put its arguments in local memory, and so give a stack to every kernel that has a check.
+static __device__ struct {
+  int is_taken;
+  long long numbers[16];
+} first_failure;
+
+#pragma nv_diag_suppress 338  // the C library has a function of this name for the host
+extern "C" __device__ int vprintf(const char* format, void* arguments);  // what printf calls
+#pragma nv_diag_default 338
+#endif
+
 // Raises RuntimeError. On a GPU it prints the message and stops the kernel.
 template <class... Number>
 [[noreturn]] OW_HOST_DEVICE __attribute__((cold, noinline)) void fail(const char* format, Number... numbers) {
 #if defined(__CUDA_ARCH__)
-  printf(format, (long long)numbers..., 0);
-  printf("\n");
+  if (atomicExch(&first_failure.is_taken, 1)) asm volatile("exit;");  // the first thread to fail speaks for all
+  [[maybe_unused]] int count = 0;
+  ((first_failure.numbers[count++ % 16] = numbers), ...);
+  __threadfence();
+  loop::vprintf(format, first_failure.numbers);
+  loop::vprintf("\n", first_failure.numbers);
   __trap();
 #else
   char message[1024];

@@ -13,6 +13,9 @@
 
 namespace ow::loop {
 
+// For an integer that is known to fit. nvcc then computes it, and what is made of it, in 32 bits.
+OW_INLINE int64_t narrow(int64_t number) { return int32_t(number); }
+
 // Ends an iteration of an innermost loop.
 OW_INLINE void count_step() {
 #if defined(OW_EMULATE)
@@ -39,6 +42,7 @@ OW_INLINE void write(const char* name, S* element, E value, OW_LINE) {
 
 template <class Combine, class S, class E>
 __device__ void write_atomically(const char* name, S* element, E value, OW_LINE) {
+  if (std::is_same_v<Combine, Add> && value == 0) return;  // as most terms are behind a cut-off or a mask
   OW_TOUCH(name, element, atomic, line);
   if constexpr (std::is_same_v<Combine, Add>) {
     detail::device_atomic_add(element, S(value));
@@ -102,6 +106,31 @@ OW_INLINE void write_run(const char* name, const E* own, S* run, int64_t count, 
     for (int i = 0; i < N; ++i) {
       if (i < count) write<Assign>(name, run + i, own[i], line);
     }
+  }
+}
+
+// The same for elements that are `stride` apart. Left alone, nvcc would keep a pointer to each of them in registers.
+template <class S>
+OW_INLINE S* advance(S* element, int64_t stride) {
+#if defined(__CUDA_ARCH__)
+  asm volatile("" : "+l"(element));
+  __builtin_assume(__isGlobal(element));
+#endif
+  return element + stride;
+}
+
+template <int N, class E, class S>
+OW_INLINE void read_column(const char* name, E* own, const S* element, int64_t count, int64_t stride, OW_LINE) {
+#pragma unroll
+  for (int i = 0; i < N; ++i, element = advance(element, stride))
+    own[i] = i < count ? E(read(name, element, line)) : E(0);
+}
+
+template <int N, class E, class S>
+OW_INLINE void write_column(const char* name, const E* own, S* element, int64_t count, int64_t stride, OW_LINE) {
+#pragma unroll
+  for (int i = 0; i < N; ++i, element = advance(element, stride)) {
+    if (i < count) write<Assign>(name, element, own[i], line);
   }
 }
 

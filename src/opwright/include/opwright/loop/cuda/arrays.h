@@ -14,6 +14,8 @@ struct Array {
   __device__ S* operator+(int64_t i) const { return data + i * stride; }
 };
 
+constexpr int64_t max_shared_bytes = 64 * 1024;  // every GPU since Volta gives a block this much
+
 // Where one array of every task lies.
 struct Slot {
   int64_t offset;  // in bytes: of the block's shared memory, or of the workspace for each task
@@ -29,7 +31,7 @@ struct Layout {
   template <class S>
   Slot for_team(int64_t count) {
     const int64_t size = bytes<S>(size_product(count, Team::tasks));
-    if (shared_bytes + size > detail::plain_shared_bytes) return in_workspace<S>(count, count);
+    if (shared_bytes + size > max_shared_bytes) return in_workspace<S>(count, count);
     return {(shared_bytes += size) - size, count, true};
   }
 
