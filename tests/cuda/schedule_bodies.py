@@ -47,6 +47,12 @@ BODIES = {
         }""",
         COLUMNS,
     ),
+    "scan of nine states": (
+        """T h[9] = {};
+        for (int c = 0; c < k; ++c)
+          for (int s = 0; s < 9; ++s) out(i, j, c) += h[s] = sin(x(i, j, c) * s) * h[s] + y(i, j, c) * w(c);""",
+        ROWS,
+    ),
     "nonlinear scan": (
         "T h = 0; for (int t = 0; t < m; ++t) out(i, t, c) = h = tanh(h * w(c) + x(i, t, c)) * y(i, t, 0);",
         COLUMNS,

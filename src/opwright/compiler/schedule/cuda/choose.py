@@ -416,7 +416,7 @@ class _Plan:
         if self.layout.lanes > 1 and not conflicts.runs_alike(pair[:2], self.is_steady):
             return
         room = _TAPE_REGISTERS if self.chooser.sizes.is_large else _TAPE_REGISTERS // 2  # beside 64-bit indices
-        run = max(2, min(self._scan_run(len(tapes)), room // len(tapes)))
+        run = self._scan_run(len(tapes)) if 4 * len(tapes) <= room else 2
         if not facts.is_leaf or facts.size * run > 4 * _MAX_RUN_CODE:
             return
         checkpoint = Checkpoint(forward.label, reverse.label, threads * run)

@@ -57,6 +57,7 @@ __device__ void write_atomically(const char* name, S* element, E value, OW_LINE)
 // Up to 16 bytes of a run of N elements, which one instruction moves.
 template <class S, int N>
 struct Packet {
+  static_assert((N & (N - 1)) == 0, "a run must be a whole number of packets");
   static constexpr int size = N * sizeof(S) < 16 ? N : 16 / sizeof(S), bytes = size * sizeof(S);
   using Word =
       std::conditional_t<bytes == 16, uint4,
