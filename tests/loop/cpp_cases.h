@@ -494,6 +494,11 @@ CASE(complex) {
   w -= std::conj(z);
   return std::abs(w) + w.imag();
 }
+CASE(constructed_elements) {
+  std::vector<Counted> v(2, Counted(a));
+  v.push_back(Counted(b));
+  return v[1].v * v[2].v;
+}
 CASE(traits) {
   using U = std::conditional_t<std::is_floating_point_v<decltype(a * k)>, real, int>;
   static_assert(std::is_same<U, real>::value);

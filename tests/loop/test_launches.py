@@ -174,6 +174,23 @@ def test_a_returned_tensor_is_written_in_place_and_has_the_declared_shape(make_l
             op(torch.ones(3), count)
 
 
+def test_an_early_return_for_empty_input_may_have_any_rank(make_library):
+    code = """at::Tensor twice(at::Tensor x, bool early) {
+      if (x.numel() == 0 || early) return at::empty({0}, x.options());
+      auto out = at::empty_like(x);
+      for (int i = 0; i < x.numel(); ++i) out.data_ptr<float>()[i] = 2 * x.data_ptr<float>()[i];
+      return out;
+    }"""
+
+    @make_library(code=code).loop("out = twice(x, early);")
+    def op(x: Matrix, early: bool = False) -> Matrix: ...
+
+    for x in (torch.randn(2, 3), torch.randn(0, 3)):
+        assert_close(op(x), 2 * x)
+    with pytest.raises(RuntimeError, match="returns another number of axes than out"):
+        op(torch.ones(2, 3), True)
+
+
 def test_untyped_pointers_count_bytes(lib):
     Words = Annotated[Tensor, "n", torch.int32]
 

@@ -189,6 +189,11 @@ def new(context: Context, node: Node, element: CppType, count: Value, *row: Valu
 
 
 @_intrinsic
+def _copy_bits(context: Context, call: Call) -> None:
+    context.objects.copy(*(Place(context.pointer(each), type_of(each).inner) for each in call.arguments))
+
+
+@_intrinsic
 def _can_grow(context: Context, call: Call) -> Value:
     """Whether memory that is allocated now lives as long as this object: it was made in the innermost open loop."""
     storages = [each.storage for each in context.pointer(call.arguments[0]).targets]

@@ -113,12 +113,42 @@ def _check_shape(context: Context, result: Buffer, got: Sequence[Value], wanted:
             )
 
 
+def _choices(rank: Value, wanted: int) -> list[tuple[Value, bool]] | None:
+    """The conditions under which a choice between constants gives this one."""
+    if rank.op != "select":
+        return [] if rank.number == wanted else None
+    for holds, arm in zip((True, False), rank.args[1:], strict=True):
+        if (path := _choices(arm, wanted)) is not None:
+            return [(rank.args[0], holds), *path]
+    return None
+
+
+def _skip_placeholders(context: Context, result: Buffer, source: Place) -> None:
+    """For empty input, many functions return early with a tensor of any rank. Then the result must be empty too."""
+    objects, emit = context.objects, context.emit
+    places = [context.field(source, "rank_")]
+    rank = objects.load(places[0])
+    if not isinstance(rank, Value) or not (path := _choices(rank, len(result.shape))):
+        return
+    is_empty = emit("eq", objects.size(result.shape), ZERO)
+    for condition, holds in path:
+        message = f"the code returns another number of axes than {result.name} is declared with."
+        context.builder.check(emit("or", is_empty, condition if holds else emit("not", condition)), message)
+    for name in ("sizes_", "strides_"):
+        places += [objects.element(context.field(source, name), constant(axis)) for axis in range(len(result.shape))]
+    for place in places:
+        value = objects.load(place)
+        assert isinstance(value, Value)
+        objects.store(place, decided(value, path))
+
+
 def assign(context: Context, result: Place, source: Place) -> Value:
     """`result = source`. True if the source was allocated as the result, so that nothing needs to be copied."""
     own = data(context, result).targets[0]
     assert isinstance(own.storage, Memory)
     if own.storage.name not in context.results:
         raise Refusal(f"{own.storage.name} is an input, so it cannot be changed. Write to a result or a local array")
+    _skip_placeholders(context, context.results[own.storage.name], source)
     buffer, sizes, strides = (
         context.results[own.storage.name],
         _axes(context, source, "sizes_"),

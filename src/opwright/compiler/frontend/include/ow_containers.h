@@ -1,6 +1,8 @@
 // Stands in for <array>, <vector>, <map> and <memory>. loops.py knows the names elements_, data_ and size_.
 
 bool __ow_can_grow(const void* owner, bool must);
+template <class V>
+void __ow_copy_bits(V* to, const V* from);
 
 namespace std {
 
@@ -56,11 +58,12 @@ struct vector {
 
   vector() {}
   explicit vector(long count) { allocate(count), construct(0, count); }
-  vector(long count, const V& value) { allocate(count), std::fill_n(data_, count, value); }
+  vector(long count, const V& value) { allocate(count), make(0, count, value); }
   vector(initializer_list<V> all) : vector(all.begin(), all.end()) {}
   template <class From>
   vector(From* first, From* last) {
-    allocate(last - first), std::copy(first, last, data_);
+    allocate(last - first);
+    for (long i = 0; i < size_; ++i) make(i, first[i]);
   }
   vector(const vector& other) : vector(other.begin(), other.end()) {}
   vector(vector&& other) { *this = static_cast<vector&&>(other); }
@@ -89,19 +92,17 @@ struct vector {
     } else if (is_new || count > capacity_) {
       V* const old = data_;
       data_ = __ow_new<V>(capacity_ = count);
-      if (!is_new) std::copy_n(old, size_, data_);
+      for (long i = 0; i < (is_new ? 0 : size_); ++i) __ow_copy_bits(data_ + i, old + i);
     }
   }
   void resize(long count) { reserve(count), construct(size_, count), set_size(count); }
-  void resize(long count, const V& value) {
-    reserve(count), std::fill_n(data_ + size_, count - size_, value), set_size(count);
-  }
+  void resize(long count, const V& value) { reserve(count), make(size_, count, value), set_size(count); }
   void assign(long count, const V& value) { reserve(count), std::fill_n(data_, count, value), set_size(count); }
   template <class From>
   void assign(From* first, From* last) {
     reserve(last - first), std::copy(first, last, data_), set_size(last - first);
   }
-  void push_back(const V& value) { reserve(size_ + 1), data_[size_] = value, set_size(size_ + 1); }
+  void push_back(const V& value) { reserve(size_ + 1), make(size_, value), set_size(size_ + 1); }
   template <class... A>
   void emplace_back(const A&... arguments) {
     push_back(V(arguments...));
@@ -121,8 +122,16 @@ struct vector {
 
  private:
   void allocate(long count) { data_ = __ow_new<V>(size_ = capacity_ = count); }
+  // An element is constructed, and not assigned.
+  void make(long i, V value) { __ow_copy_bits(data_ + i, &value); }
+  void make(long first, long last, const V& value) {
+    if constexpr (__is_scalar(V))
+      std::fill_n(data_ + first, last - first, value);
+    else
+      for (long i = first; i < last; ++i) make(i, value);
+  }
   void construct(long first, long last) {
-    if (!(__is_trivially_constructible(V) && __ow_is_untouched(data_))) std::fill_n(data_ + first, last - first, V());
+    if (!(__is_trivially_constructible(V) && __ow_is_untouched(data_))) make(first, last, V());
   }
   void set_size(long count) {
     if (is_row_)
