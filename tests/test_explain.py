@@ -24,8 +24,8 @@ SOFTMAX = """
 T top = -INFINITY, total = 0;
 for (int j = 0; j < m; ++j) top = max(top, x(i, j));
 {}
-for (int j = 0; j < m; ++j) total += exp(x(i, j) - top);
-row(i) = top + log(total);
+for (int j = 0; j < m; ++j) total += out(i, j) = exp(x(i, j) - top);
+for (int j = 0; j < m; ++j) out(i, j) /= total;
 """
 EACH = "for (int j = 0; j < m; ++j) "
 

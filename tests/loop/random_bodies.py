@@ -341,6 +341,7 @@ def as_large_calls(monkeypatch):
         "schedule.choose._LONG_LOOP",
     ):
         monkeypatch.setattr(f"opwright.compiler.{limit}", 1)
+    monkeypatch.setattr("opwright.compiler.schedule.partial_sums._REPEATS", 0)
     monkeypatch.setattr("opwright.compiler.derivatives.checkpoints._LENGTHS", (4, 4))
 
 

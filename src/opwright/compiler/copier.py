@@ -70,7 +70,7 @@ class Copier:
                 self.loop(statement)
 
     def operation(self, value: Value) -> Value:
-        lanes = value.lanes if value.op in ("ramp", "lanes_less", "splat") else 0
+        lanes = value.lanes if value.op in ("ramp", "lanes_less", "splat", "fold") else 0
         args = self.each(value.args)
         return self.builder.emit(value.op, *args, type=value.type, attribute=value.attribute, lanes=lanes)
 
@@ -151,6 +151,7 @@ class Copier:
             self.values[each.value], self.values[each.result] = copy.value, copy.result
         for each, copy in copies.items():
             copy.ordered, copy.follows = each.ordered, copies.get(each.follows) if each.follows else None
+            copy.stripes = each.stripes
             copy.reduction = each.reduction if copy.follows or not each.follows else ""
         return list(copies.values())
 

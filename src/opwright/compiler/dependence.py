@@ -222,6 +222,22 @@ def conflicts(loop: For, commute: bool = True) -> list[tuple[Site, Site]]:
     return [pair for pair in found if pair]
 
 
+def movable(loop: For) -> set[ir.Statement]:
+    """The loads that can run before the loop, and the additions that can run after it."""
+    own = {each.buffer for each in ir.walk(loop) if isinstance(each, ir.Allocate)}
+
+    def commute(a: Site, b: Site) -> bool:
+        is_alike = (a.adds and b.adds) or not (a.is_store or b.is_store)
+        return is_alike or are_disjoint(a, b, uniform_in(loop))
+
+    return {
+        site.statement
+        for buffer, sites in ir.sites(loop.body).items()
+        for site in (sites if buffer not in own and len(sites) <= MAX_SITES else ())
+        if (site.adds or not site.is_store) and all(commute(site, other) for other in sites)
+    }
+
+
 def is_injective(*sites: Site) -> bool:
     """Whether one item never reaches the same element twice through these sites."""
     if len(sites) > MAX_SITES:

@@ -141,6 +141,10 @@ class _Machine:
                 return all(map(math.isfinite, args[0] if value.args[0].lanes else args))
             case "reduce":
                 return self.rounded(_fold(value.attribute, args[0]), value.type)
+            case "fold":
+                return [self.rounded(sum(args[0][lane :: value.lanes]), value.type) for lane in range(value.lanes)]
+            case "slide":
+                return [_lane(args[lane >= 0], lane) for lane in range(-value.attribute, value.lanes - value.attribute)]
             case "first_lane":
                 return args[1][args[0].index(True)]
             case "tasks":

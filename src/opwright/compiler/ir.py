@@ -216,6 +216,7 @@ class Carried:
     next: Value  # at its end
     result: Value  # after the loop
     ordered: bool = False  # if it is a sum, its terms must be added in the order written
+    stripes: int = 0  # or else in this many SIMD lanes, which is a fixed order too; see rounding.stripe
     reduction: str = ""  # an operation such as "add", once reductions.mark has run; or "first" or "last"
     follows: Carried | None = None  # with "first" and "last": the extreme whose position this is
 

@@ -206,6 +206,8 @@ OPERATIONS: dict[str, Operation] = {
     "lanes_less": Operation("II>B", "loop::lanes_less<{lanes}>({}, {})", None),  # ramp(a, 1) < b
     "any": Operation("B>B", "loop::any({})", None),
     "reduce": Operation("A>A", "loop::reduce({}, {combiner})", None, cost=8),  # by the operation in its attribute
+    "fold": Operation("F>F", "loop::fold<{lanes}>({})", None),  # adds its halves until that many lanes are left
+    "slide": Operation("FF>F", "loop::slide<{attribute}>({}, {})", None),  # the last k lanes of one, then the other
     "first_lane": Operation("BA>A", "loop::first_lane({}, {})", None),  # the value in the first lane that is true
 
     # Launches. "tasks" takes the count of each axis. The others take the task's number and it, and name an axis.

@@ -7,7 +7,17 @@ from collections.abc import Callable, Collection, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 from opwright.compiler import dead_code, ir, reductions, results, rounding, segments, sizes
-from opwright.compiler.derivatives import checkpoints, extremes, flags, forward, read_back, reverse, saves, scattered
+from opwright.compiler.derivatives import (
+    checkpoints,
+    extremes,
+    flags,
+    forward,
+    read_back,
+    reverse,
+    saves,
+    scattered,
+    stabilisers,
+)
 from opwright.compiler.frontend import reader
 from opwright.compiler.ir import Procedure, Role, Type
 from opwright.compiler.lower import (  # fmt: skip
@@ -23,9 +33,21 @@ from opwright.compiler.lower import (  # fmt: skip
     retries,
     running_sums,
     tables,
+    unswitching,
 )
 from opwright.compiler.recover import guesses
-from opwright.compiler.schedule import choose, contractions, packing, prefetch, rows, steps, tasks, vectorise
+from opwright.compiler.schedule import (
+    choose,
+    contractions,
+    packing,
+    partial_sums,
+    prefetch,
+    rows,
+    stencils,
+    steps,
+    tasks,
+    vectorise,
+)
 from opwright.compiler.schedule.choose import Target
 from opwright.compiler.schedule.cuda import checkpoints as cuda_checkpoints
 from opwright.compiler.schedule.cuda import choose as choose_for_cuda
@@ -74,7 +96,9 @@ def read(declaration: reader.Declaration) -> Procedure:
 def normalise(procedure: Procedure) -> Procedure:
     """The steps that do not depend on a call."""
     procedure = _run(procedure, dead_code.remove, updates.recognise, results.enforce, segments.mark, rotations.replace)
-    return _run(_simplify(procedure), flags.decide_ties, dead_code.remove, extremes.track, dead_code.remove)
+    return _run(
+        _simplify(procedure), flags.decide_ties, stabilisers.detach, dead_code.remove, extremes.track, dead_code.remove
+    )
 
 
 def _simplify(procedure: Procedure) -> Procedure:
@@ -109,6 +133,8 @@ def specialise(procedure: Procedure, saved: Collection[int], known: Sizes) -> Pr
 def derive(procedure: Procedure, options: Options, known: Sizes) -> Procedure:
     if not options.target.on_cpu and (unrolled := _run(procedure, unrolling.unroll_states)) is not procedure:
         procedure = _simplify(unrolled)
+    if options.target.on_cpu:
+        procedure = _run(procedure, _with(rounding.stripe, known=known))
     if not options.path:
         return _run(procedure, saves.write, dead_code.remove)
     procedure = _run(
@@ -138,7 +164,7 @@ def lower(procedure: Procedure, options: Options, known: Sizes, has_short_rows: 
         branches.flatten,
         *([long_sums.compensate_running] if options.target.on_cpu else []),  # a GPU may scan them in parallel
         _with(claims.as_loops, is_forward=not options.path),
-        *([_with(tables.tabulate, known=known)] if options.target.on_cpu else []),
+        *(_with(each, known=known) for each in (tables.tabulate, unswitching.unswitch) if options.target.on_cpu),
         dead_code.remove,
         steps.label,
     )
@@ -167,6 +193,8 @@ def apply(procedure: Procedure, schedule: Schedule, options: Options, known: Siz
         dead_code.remove,
         fusion.fuse,
         _with(vectorise.apply, steps=chosen(steps.Vectorise)),
+        _with(stencils.apply, steps=chosen(steps.MergeShifted)),
+        _with(partial_sums.apply, steps=chosen(steps.SumByLane), lanes=options.target.lanes),
         _with(long_sums.compensate, known=known),
         *([] if options.careful or not options.path else [retries.watch]),
         _with(polling.insert, labels=endless),

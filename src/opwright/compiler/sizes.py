@@ -8,7 +8,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Iterable
 
-from opwright.compiler import interpreter, ir
+from opwright.compiler import interpreter, ir, ranges
 from opwright.compiler.builder import Builder
 from opwright.compiler.copier import Copier
 from opwright.compiler.ir import DOUBLE, ZERO, Block, Buffer, For, Procedure, Value, constant
@@ -70,6 +70,7 @@ class Sizes:
 
     def estimate(self, count: Value | None) -> int:
         """Of a loop's iterations. It tells only a few classes apart, so that few variants are built."""
+        count = count and bound(count)
         if count is None or not is_known(count):
             return _DATA_DEPENDENT if count is None or _reads_data(count) else USUAL
         if count.number is not None:
@@ -85,6 +86,18 @@ def is_known(count: Value, depth: int = 0) -> bool:
     return is_exact and all(is_known(arg, depth + 1) for arg in count.args)
 
 
+def bound(count: Value) -> Value:
+    """A count that is linear in the indices of outer loops, as a triangular loop's is, at its largest. Or the count."""
+    emit, most = Builder().emit, ZERO
+    for value, factor in ranges.linear(count).items() if not count.is_invariant else [(count, 1)]:
+        if value.op == "index" and value.attribute and is_known(outer := bound(value.attribute)):
+            value = emit("sub", outer, ir.ONE) if factor > 0 else ZERO
+        if not value.is_invariant:
+            return count
+        most = emit("add", most, emit("mul", value, constant(factor)))
+    return most
+
+
 def _reads_data(value: Value, depth: int = 0) -> bool:
     return value.op in ("load", "result") or (depth < 4 and any(_reads_data(arg, depth + 1) for arg in value.args))
 
@@ -97,7 +110,7 @@ def cost(statement: ir.Statement) -> float:
 def volume(counts: Iterable[Value | None]) -> Value:
     """An invariant estimate of their product, as a double."""
     emit, product = Builder().emit, constant(1, DOUBLE)
-    for count in counts:
+    for count in (each and bound(each) for each in counts):
         size = emit("max", count, ZERO) if count and is_known(count) else constant(Sizes().estimate(count))
         product = emit("mul", product, emit("convert", size, type=DOUBLE))
     return product

@@ -120,7 +120,8 @@ class _Text:
         for each in loop.carried:
             initial = self.text(each.initial)
             is_ordered_sum = each.ordered and each.next.op in ("add", "mad")
-            head += f", {self.target(each.value)} = {initial}{' (ordered)' * is_ordered_sum}"
+            order = f" (in {each.stripes} lanes)" if each.stripes else " (ordered)" * is_ordered_sum
+            head += f", {self.target(each.value)} = {initial}{order}"
             self._names[each.result] = self.name(each.value)
         if loop.launch:
             head += " in parallel" + f" by teams of {loop.launch.team}" * (loop.launch.team > 1)

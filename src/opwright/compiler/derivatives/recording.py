@@ -2,8 +2,8 @@
 
 The reverse pass runs each block again when it gets there. By then an array holds its last values, so a load from an
 element that is overwritten later is answered from a tape that the first run wrote. Where a nest of loops reads the
-same elements several times, they are copied to the tape once, before the nest. A long sum inside a scan is taped too,
-since the first run computes it anyway. Removing dead code later drops every tape that the backward does not read.
+same elements several times, they are copied to the tape once, before the nest. A long sum that goes into an array or
+a scan is taped too, since the first run computes it anyway. Removing dead code later drops the tapes that go unread.
 """
 
 from __future__ import annotations
@@ -63,7 +63,7 @@ def _taped_loads(procedure: Procedure) -> Iterator[_Entry]:
                 groups.setdefault(_copy_point(load, earlier, following), []).append(load)
         for (nest, index), loads in groups.items():
             values = [load.statement for load in loads if isinstance(load.statement, Value)]
-            if nest and (len(loads) > 1 or _repeats(loads[0], nest)):
+            if nest and (len(loads) > 1 or _repeats(loads[0], nest) or _is_transposed(loads[0])):
                 path, axes = loads[0].around[: loads[0].around.index(nest)], [i for i, at in enumerate(index) if not at]
                 yield _Entry(nest, list(path), buffer, values, tuple(axes))
             else:
@@ -137,24 +137,37 @@ def _repeats(load: Site, nest: For) -> bool:
     return any(not any(loop.index in ranges.terms(value) for value in load.index) for loop in loops)
 
 
+def _is_transposed(load: Site) -> bool:
+    """Whether its innermost loop runs along an early axis. A tape in that order would not be contiguous."""
+    return any(load.loops[-1].index in ranges.terms(value) for value in load.index[:-1])
+
+
 def _taped_sums(block: Block, changing: set[Buffer], path: tuple[For | If, ...] = ()) -> Iterator[_Entry]:
-    """The long sums in a loop that runs twice for the sake of its tapes, such as the gates of a recurrent layer."""
+    """The long sums in a loop that runs twice, such as the gates of a recurrent layer."""
+    loops = [each for each in path if isinstance(each, For)]
     for statement in block.statements:
-        if not isinstance(statement, For | If):
-            continue
-        is_long = isinstance(statement, For) and not (statement.count and 0 < (statement.count.number or 0) <= _SHORT)
-        if (
-            isinstance(statement, For)
-            and is_long
-            and all(isinstance(each, Value) for each in statement.body.statements)
-        ):
-            for total in (each.result for each, op in reductions.find(statement).items() if op == "add"):
-                if scan := next(
-                    (each for each in path if isinstance(each, For) and _is_scan(each, changing, total)), None
-                ):
-                    yield _Entry(statement, list(path[path.index(scan) :]), scan, result=total)
+        for total in _long_sums(statement) if loops else ():
+            scans = (each for each in loops if _is_scan(each, changing, total) or _fills(each, loops[-1], total))
+            if scan := next(scans, None):
+                yield _Entry(statement, list(path[path.index(scan) :]), scan, result=total)  # type: ignore[arg-type]
         for inner in ir.blocks(statement):
-            yield from _taped_sums(inner, changing, (*path, statement))
+            yield from _taped_sums(inner, changing, (*path, statement))  # type: ignore[arg-type]
+
+
+def _long_sums(loop: ir.Statement) -> list[Value]:
+    if not isinstance(loop, For) or (loop.count and 0 < (loop.count.number or 0) <= _SHORT):
+        return []
+    is_plain = all(isinstance(each, Value | If) for each in ir.walk(*loop.body.statements))
+    return [each.result for each, op in reductions.find(loop).items() if op == "add" and is_plain]
+
+
+def _fills(loop: For, innermost: For, total: Value) -> bool:
+    """Whether each iteration of the inner loop stores a function of the sum in an array that outlives the outer one."""
+    stores = (each for each in innermost.body.statements if isinstance(each, ir.Store))
+    kept = [
+        each.value for each in stores if each.buffer.role is Role.ARRAY and each.buffer in dependence.outer_sites(loop)
+    ]
+    return bool(kept) and not dependence.dependents(innermost.body, [total]).isdisjoint(kept)
 
 
 def _is_scan(loop: For, changing: set[Buffer], total: Value) -> bool:

@@ -17,7 +17,7 @@ from opwright.compiler import ir, ranges, reductions
 from opwright.compiler.builder import Builder
 from opwright.compiler.copier import Copier
 from opwright.compiler.ir import Action, Block, Buffer, Carried, For, If, Procedure, Store, Value, constant
-from opwright.compiler.sizes import Sizes, is_known
+from opwright.compiler.sizes import Sizes, bound, is_known
 from opwright.compiler.terms import Term
 
 BLOCK = 128
@@ -35,7 +35,7 @@ def _most_iterations(loop: For, known: Sizes) -> float:
     """A bound, if one of at most BLOCK is known; or else infinity."""
     if loop.count and loop.count.number is not None:
         return max(int(loop.count.number), 1)
-    if loop.count and is_known(loop.count) and known.falls_below(loop.count, BLOCK + 1):
+    if loop.count and is_known(most := bound(loop.count)) and known.falls_below(most, BLOCK + 1):
         return known.estimate(loop.count)
     is_short = loop.count and ranges.proves(ranges.difference(constant(BLOCK), loop.count))
     return BLOCK if is_short else float("inf")

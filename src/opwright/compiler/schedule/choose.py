@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Container, Iterator
 from typing import NamedTuple
 
-from opwright.compiler import ir, sizes
+from opwright.compiler import ir, reductions, sizes
 from opwright.compiler.ir import Block, Buffer, For, Procedure, Statement, Value
-from opwright.compiler.schedule import contractions, cost, lanes, packing, prefetch, rows, tasks
+from opwright.compiler.schedule import contractions, cost, lanes, packing, partial_sums, prefetch, rows, stencils, tasks
 from opwright.compiler.schedule.steps import CacheRows, Contract, Reorder, Schedule, Step, Tasks, Vectorise
 from opwright.compiler.sizes import Sizes
 
@@ -17,8 +17,9 @@ _MAX_REGISTERS = 4  # for one vector. Several hide the latency of each
 _MAX_VECTOR_CODE, _MAX_PEELED_CODE = 560, 100  # statements times registers; statements that are printed twice
 _TRIVIAL_CODE = 10  # statements. Such a loop waits for memory, and more registers would only add to the build time
 _CACHES = (2**13, 2**17)  # elements that the first and the second level hold
-_LARGE_SHARE = 2**18  # elements; see runtime/plan.cpp
+_LARGE_SHARE, _MAX_COPIES = 2**18, 32  # elements, and tasks that share a buffer; see runtime/plan.cpp
 _ONE_TASK = 1.6  # what it costs to leave threads idle
+_PACKING = 1.1  # and to copy a tensor first
 _CONTRACTION = 0.7  # of one product in a block of registers
 
 
@@ -63,10 +64,16 @@ class Chooser:
             nest = tasks.nest_of(statement) if isinstance(statement, For) else []
             if nest and self._is_worth_launching(nest, is_repeated):
                 inner = list(self._nests(nest[-1].body, True)) if self._has_few_items(nest) else []
-                yield from inner or [nest]
+                yield from inner or [nest[:-1] if self._ends_in_product(nest) else nest]
             else:
                 for arm in ir.blocks(statement):
                     yield from self._nests(arm, is_repeated or isinstance(statement, For))
+
+    def _ends_in_product(self, nest: list[For]) -> bool:
+        """Whether its last two loops run over the elements of a matrix product. A task then takes whole rows."""
+        if len(nest) < 2 or self.sizes.estimate(nest[-2].count) < _MAX_REGISTERS * self.target.lanes:
+            return False
+        return self.sizes.is_large and bool(self._contractions(nest[-1], lanes.Lanes(nest[-2])))
 
     def _is_worth_launching(self, nest: list[For], is_repeated: bool) -> bool:
         work = sizes.work(Block(statements=[nest[0]]))
@@ -85,6 +92,8 @@ class Chooser:
         return Option(sum(each.cost for each in options), [step for each in options for step in each.steps])
 
     def statement(self, statement: Statement, varying: Container[Value | Buffer]) -> Option:
+        if isinstance(statement, For) and (width := lanes.stripes(statement)):
+            return self._in_stripes(statement, width)
         if isinstance(statement, For):
             return self.pick(statement, [self._serial(statement), *self._in_lanes(statement)])
         arms = [self.block(arm, varying) for arm in ir.blocks(statement)]
@@ -99,13 +108,20 @@ class Chooser:
         body = self.block(loop.body, cost.varying_in(loop))
         return Option(cost.iterations(loop, self.sizes) * cost.iteration(loop, body.cost), body.steps)
 
+    def _in_stripes(self, loop: For, width: int) -> Option:
+        assert len(reductions.find(loop)) == len(loop.carried)
+        model = cost.VectorCost(self.sizes, lanes.Lanes(loop), width, max(1, width // self.target.lanes))
+        strips = -(-cost.iterations(loop, self.sizes) // width)
+        return Option(cost.REDUCTION + strips * model.block(loop.body), [self._vectorise(loop, width, is_peeled=False)])
+
     def _in_lanes(self, loop: For) -> Iterator[Option]:
         inside, nest = ir.walk(loop), self._launched.get(loop, [])
-        if any(each in self._launched and each not in nest for each in inside) or lanes.obstacle(loop):
+        is_taken = any(lanes.stripes(each) or (each in self._launched and each not in nest) for each in inside)
+        if is_taken or lanes.obstacle(loop):
             return
         analysis, count = lanes.Lanes(loop), cost.iterations(loop, self.sizes)
         cached = rows.find(analysis, [each.index for nest in self.nests for each in nest], self.sizes)
-        loops = (each for each in inside[1:] if isinstance(each, For) and not each.is_item)
+        loops = (each for each in inside[1:] if isinstance(each, For) and each not in nest)
         products = {each: found for each in loops if (found := self._contractions(each, analysis))}
         others = {
             tensor: sites for tensor, sites in self._sites.items() if not any(row.tensor is tensor for row in cached)
@@ -116,13 +132,13 @@ class Chooser:
         width = self._width(analysis, count, private, is_blocked=bool(products))
         registers = max(1, width // self.target.lanes)
         taken = {term.columns for terms in products.values() for term in terms}  # as a rule, nothing is left of these
-        accesses = {
-            site.statement
-            for sites in (*(row.sites for row in cached), *(sites for _, sites in packs))
-            for site in sites
-        }
+        multiplied = {term.target for terms in products.values() for term in terms}
+        sums = partial_sums.find(analysis, width * (_MAX_COPIES if nest else 1), self.sizes)
+        by_lane = {step: sites for step, sites in sums if multiplied.isdisjoint(site.statement for site in sites)}
+        in_rows = {site.statement for sites in (*(row.sites for row in cached), *by_lane.values()) for site in sites}
+        packed = {site.statement for _, sites in packs for site in sites}
         misses = sum(self.sizes.exceeds(private, limit / width) for limit in _CACHES)
-        model = cost.VectorCost(self.sizes, analysis, width, registers, accesses, taken, 1 + misses)
+        model = cost.VectorCost(self.sizes, analysis, width, registers, in_rows, packed, taken, 1 + misses)
         strip = cost.iteration(loop, model.block(loop.body))
         strip += sum(self._times(row.home, loop, *row.shape) for row in cached) * cost.TRANSPOSE * registers
         for terms in products.values():
@@ -131,8 +147,9 @@ class Chooser:
         steps: list[Step] = [pack for pack, _ in packs]
         steps += [CacheRows(loop.label, name) for name in dict.fromkeys(row.tensor.name for row in cached)]
         steps += [Contract(loop.label, each.label) for each in products]
-        steps.append(self._vectorise(loop, width, is_peeled))
+        steps += [self._vectorise(loop, width, is_peeled), *by_lane, *stencils.find(analysis)]
         total = cost.ENTRY + cost.REDUCTION * len(loop.carried) + -(-count // width) * strip
+        total *= _PACKING if packs else 1
         yield Option(total * (_ONE_TASK if nest and self._leaves_one_task(nest, loop, width) else 1), steps)
 
     def _vectorise(self, loop: For, width: int, is_peeled: bool) -> Vectorise:

@@ -25,6 +25,7 @@ from opwright.compiler.ir import (
     Carried,
     Contraction,
     For,
+    If,
     Procedure,
     Role,
     Store,
@@ -49,19 +50,18 @@ def find(rows: For, lanes: Lanes) -> list[Term]:
     inside = ir.walk(rows)
     if not rows.is_counted or lanes.diverges(rows) or any(isinstance(each, ir.Check | ir.Action) for each in inside):
         return []
-    sites, uses, found = ir.sites(rows.body), dependence.use_counts(rows), []
-    written = {each.buffer for each in inside if isinstance(each, Store | ir.Allocate)}
+    movable, uses, found = dependence.movable(rows), dependence.use_counts(rows), []
     for columns in (each for each in rows.body.statements if isinstance(each, For)):
         if not columns.count or columns.proceed or rows.body.contains(columns.count) or lanes.diverges(columns):
             continue
         sums = (each for each, op in reductions.find(columns).items() if op == "add" and not each.ordered)
         stores = (each for each in columns.body.statements if isinstance(each, Store) and not each.buffer.ordered)
         targets: list[tuple[Carried | Store, Value]] = [(each, reductions.term(each)) for each in sums]
-        targets += [(each, each.value) for each in stores if all(site.adds for site in sites[each.buffer])]
+        targets += [(each, each.value) for each in stores if each in movable]
         for target, total in targets:
             for product in _products(total, uses):
                 matches = (
-                    _match(rows, columns, lanes, written, target, product, *pair)
+                    _match(rows, columns, lanes, movable, target, product, *pair)
                     for pair in (product.args, product.args[::-1])
                 )
                 found += list(filter(None, matches))[:1]
@@ -78,7 +78,7 @@ def _match(
     rows: For,
     columns: For,
     lanes: Lanes,
-    written: set[Buffer],
+    movable: set[ir.Statement],
     target: Carried | Store,
     product: Value,
     x: Value,
@@ -86,10 +86,11 @@ def _match(
 ) -> Term | None:
     def is_of_column(*values: Value) -> bool:
         """Whether they depend on k alone."""
-        statements = dependence.slice_of(columns.body, values)
-        used = {*values, *(value for each in statements for value in ir.operands(each))} - {columns.index, *statements}
-        is_pure = all(isinstance(each, Value) and written.isdisjoint(ir.buffers(each)) for each in statements)
-        return is_pure and not any(map(rows.body.contains, used))
+        statements = ir.walk(*dependence.slice_of(columns.body, values))
+        used = {*values, *(value for each in statements for value in ir.operands(each))}
+        own = {columns.index, *(value for each in statements for value in ir.defined(each))}
+        is_pure = all(isinstance(each, Value | If) and (each in movable or not ir.access(each)) for each in statements)
+        return is_pure and not any(map(rows.body.contains, used - own))
 
     def steps_of(access: Value | Store) -> Contraction | None:
         buffer, index = ir.access(access) or (None, ())
@@ -104,17 +105,13 @@ def _match(
     if x.op == "load" and x.attribute.role is Role.INPUT and (steps := steps_of(x)):
         if isinstance(target, Carried) and lanes.varies(y) and is_of_column(y):
             return Term(product, columns, target, x, steps, None, y)
-        if isinstance(target, Store) and is_of_row and is_of_column(*target.index) and target.buffer not in _own(rows):
+        if isinstance(target, Store) and is_of_row and is_of_column(*target.index):
             return Term(product, columns, target, x, steps, y, None)
     if isinstance(target, Store) and is_of_row and lanes.varies(x) and is_of_column(x) and (steps := steps_of(target)):
         is_contiguous = steps.column_steps == (*[0] * (len(target.index) - 1), 1) and not steps.row_steps[-1]
         is_transposed = steps.row_steps == (*[0] * (len(target.index) - 1), 1) and not steps.column_steps[-1]
         return Term(product, columns, target, target, steps, y, x) if is_contiguous or is_transposed else None
     return None
-
-
-def _own(loop: For) -> set[Buffer]:
-    return {each.buffer for each in ir.walk(loop) if isinstance(each, ir.Allocate)}
 
 
 def apply(procedure: Procedure, steps: Sequence[Contract]) -> Procedure:

@@ -14,7 +14,7 @@ from opwright.compiler.sizes import Sizes, cost, is_known
 
 LATENCY = 8  # the least for an iteration that waits for a floating-point value from the one before
 ENTRY, REDUCTION = 6, 16  # of starting a vector loop, and of combining the lanes of one vector
-TRANSPOSE = 8  # of moving one register between rows and lanes
+TRANSPOSE = 12  # of moving one register between rows and lanes
 _VECTOR = 1.5  # a processor runs fewer vector instructions at once than scalar ones
 _GATHER, _SCATTER = 2.5, 3.5  # for each lane
 _AXIS = 3  # of an access that moves along the last axis but one, and twice that along an earlier one
@@ -67,7 +67,8 @@ class VectorCost(NamedTuple):
     lanes: Lanes
     width: int
     registers: int  # that hold one vector
-    contiguous: Container[Statement] = ()  # accesses that another step makes so
+    in_rows: Container[Statement] = ()  # accesses that `CacheRows` or `SumByLane` makes contiguous
+    packed: Container[Statement] = ()  # and those that `Pack` does
     free: Container[Statement] = ()  # statements that another step takes over
     array_factor: float = 1  # of an access to the lanes' own arrays, which may not fit the nearest caches
 
@@ -85,14 +86,15 @@ class VectorCost(NamedTuple):
                 return REDUCTION + count * _DIVERGENCE * (body + one * (3 + len(statement.carried)))
             return count * iteration(statement, body)
         if isinstance(statement, If):
-            return sum(self.block(arm, varying) for arm in ir.blocks(statement)) + (
-                3 * one if lanes.diverges(statement) else 1
-            )
+            arms = ir.blocks(statement)
+            is_unguarded = all(vectorise.is_harmless(arm, lanes) for arm in arms)
+            own = one * (1 if is_unguarded else 3) if lanes.diverges(statement) else 1
+            return own + sum(self.block(arm, varying) for arm in arms)
+        if statement in self.in_rows:
+            return one
         if accessed := ir.access(statement):
-            return (
-                one
-                if statement in self.contiguous
-                else self._access(statement, *accessed) + distance(statement, varying)
+            return (one if statement in self.packed else self._access(statement, *accessed)) + distance(
+                statement, varying
             )
         if not isinstance(statement, Value) or lanes.stride(statement) is not None:
             return (

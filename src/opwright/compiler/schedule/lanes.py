@@ -28,6 +28,11 @@ def obstacle(loop: For) -> Obstacle | None:
     return None if loop.is_parallel else next(iter(dependence.conflicts(loop)), None)
 
 
+def stripes(statement: ir.Statement) -> int:
+    """The lanes that a loop must run in, for its sums to round as `rounding.stripe` has fixed; or 0."""
+    return max((each.stripes for each in statement.carried), default=0) if isinstance(statement, For) else 0
+
+
 def start(carried: Carried, initial: Value) -> Value:
     """What each lane's part of a marked reduction starts as."""
     return identity("add", initial.type) if carried.reduction == "add" else initial

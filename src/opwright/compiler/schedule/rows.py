@@ -18,7 +18,7 @@ from opwright.compiler.lower.memory import constant_size
 from opwright.compiler.schedule import vectorise
 from opwright.compiler.schedule.lanes import Lanes
 from opwright.compiler.schedule.steps import CacheRows
-from opwright.compiler.sizes import Sizes
+from opwright.compiler.sizes import Sizes, bound
 
 _SHORT_AXIS = 12  # if the last axis is no longer, a row has the last two
 
@@ -44,7 +44,7 @@ def find(lanes: Lanes, parallel: Collection[Value], known: Sizes) -> list[Row]:
         if tensor.is_local or tensor.given or tensor.doubled or not tensor.type.is_float or len(tensor.shape) < 2:
             continue
         for axes in (2, 1) if len(tensor.shape) > 2 and known.estimate(tensor.shape[-1]) <= _SHORT_AXIS else (1,):
-            rows = [row for row in _rows(tensor, sites, axes, lanes) if _is_worthwhile(row, lanes)]
+            rows = [row for row in _rows(tensor, sites, axes, lanes) if _is_worthwhile(row, lanes, parallel)]
             if rows := [row for row in rows if _is_private(row, sites, lanes, parallel)]:
                 found += rows
                 break
@@ -62,7 +62,7 @@ def _rows(tensor: Buffer, sites: list[Site], axes: int, lanes: Lanes) -> Iterato
             yield Row(tensor, prefix, own, max(blocks, key=lambda block: block.depth))
 
 
-def _is_worthwhile(row: Row, lanes: Lanes) -> bool:
+def _is_worthwhile(row: Row, lanes: Lanes, parallel: Collection[Value]) -> bool:
     """Whether about the whole row is used, and by more than a copy."""
 
     def is_used_whole(axis: int) -> bool:
@@ -70,10 +70,12 @@ def _is_worthwhile(row: Row, lanes: Lanes) -> bool:
         if size.number and 2 * len({site.index[axis].number for site in row.sites} - {None}) > size.number:
             return math.prod(each.number or 4 for each in row.shape) >= 3
         for site in row.sites:
-            for loop in (each for each in site.loops if each.body.depth > row.home.depth and not each.is_item):
+            for loop in (
+                each for each in site.loops if each.body.depth > row.home.depth and each.index not in parallel
+            ):
                 if (
                     loop.count
-                    and ranges.offset(loop.count, size) is not None
+                    and ranges.offset(bound(loop.count), size) is not None
                     and loop.index in ranges.terms(site.index[axis])
                 ):
                     return not vectorise.transposed(loop, lanes)

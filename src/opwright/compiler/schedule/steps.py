@@ -81,6 +81,26 @@ class Contract(NamedTuple):
         return f"contract {self.rows} for {self.loop}"
 
 
+class SumByLane(NamedTuple):
+    """What the lanes of the loop add to one element of the buffer is summed in each lane, and combined afterwards."""
+
+    loop: str
+    buffer: str
+
+    def __str__(self) -> str:
+        return f"sum {self.buffer} by lane in {self.loop}"
+
+
+class MergeShifted(NamedTuple):
+    """What one iteration of the loop adds to neighbouring elements of the buffer is added as one vector."""
+
+    loop: str
+    buffer: str
+
+    def __str__(self) -> str:
+        return f"merge shifted additions to {self.buffer} in {self.loop}"
+
+
 class Prefetch(NamedTuple):
     """While the loop reads a row of the tensor, asks the cache for the next row."""
 
@@ -91,7 +111,7 @@ class Prefetch(NamedTuple):
         return f"prefetch {self.tensor} in {self.loop}"
 
 
-Step = Pack | Reorder | Tasks | Vectorise | CacheRows | Contract | Prefetch
+Step = Pack | Reorder | Tasks | Vectorise | CacheRows | Contract | SumByLane | MergeShifted | Prefetch
 Schedule = tuple[Step, ...]
 
 

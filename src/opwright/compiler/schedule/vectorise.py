@@ -79,6 +79,15 @@ def _transposed_block(loop: For, lanes: analysis.Lanes) -> tuple[For, Value, Sto
     return None
 
 
+def is_harmless(block: Block, lanes: analysis.Lanes) -> bool:
+    """Whether a branch is short, and does nothing under an empty mask."""
+    inside = ir.walk(*block.statements)
+    accesses = filter(None, map(ir.access, inside))
+    is_masked = all(lanes.step(*each) in (1, -1) and each[0] not in lanes.arrays for each in accesses)
+    is_plain = all(isinstance(each, Value | Store | If) for each in inside)
+    return is_plain and is_masked and sum(map(sizes.cost, inside)) <= _UNGUARDED_COST
+
+
 class _Vectorise(Copier):
     def __init__(self, source: Procedure, steps: Mapping[str, Vectorise]) -> None:
         super().__init__(source)
@@ -209,22 +218,13 @@ class _Vectorise(Copier):
 
     def _masked_arm(self, source: If, block: Block, mask: Value) -> list[Value]:
         with self._masked(mask):
-            if self._is_harmless(block):
+            if self._lanes and is_harmless(block, self._lanes):
                 return self.arm(source, block)
             with self.builder.branch() as taken:
                 values = self.arm(source, block)
         pairs = [(value, ir.constant(0, value.type) if taken.contains(value) else value) for value in values]
         self.builder.place = source.place
         return self.builder.join(self.builder.emit("any", mask), taken, None, pairs)
-
-    def _is_harmless(self, block: Block) -> bool:
-        """Whether it is short, and does nothing under an empty mask."""
-        assert self._lanes
-        inside = ir.walk(*block.statements)
-        accesses = list(filter(None, map(ir.access, inside)))
-        is_masked = all(self._lanes.step(*each) in (1, -1) and each[0] not in self._lanes.arrays for each in accesses)
-        is_plain = all(isinstance(each, Value | Store | If) for each in inside)
-        return is_plain and is_masked and sum(map(sizes.cost, inside)) <= _UNGUARDED_COST
 
     def check(self, check: ir.Check) -> None:
         emit, condition = self.builder.emit, self[check.condition]
@@ -260,8 +260,8 @@ class _Vectorise(Copier):
         if self._lanes is None or buffer not in self._lanes.arrays:
             return index, mask
         has_all_lanes = self.buffer(buffer).shape[-1].number == self._width and not any(i.lanes for i in index)
-        is_harmless = has_all_lanes and (not writes or self._mask is self._in_use)
-        return (*index, self._lane), None if is_harmless else mask
+        needs_no_mask = has_all_lanes and (not writes or self._mask is self._in_use)
+        return (*index, self._lane), None if needs_no_mask else mask
 
     def load(self, load: Value) -> Value:
         return self.builder.load(self.buffer(load.attribute), *self._address(load.attribute, load.args, writes=False))

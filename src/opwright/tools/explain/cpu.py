@@ -39,6 +39,12 @@ class _Description:
         self.lanes(self.procedure.body, None)
         for step in self.chosen(steps.Contract):
             self.report.say("Loops", f"{loop_name(self.loops[step.rows])}: its products run as matrix products.")
+        for sums in self.chosen(steps.SumByLane):
+            self.report.say(
+                "Access", f"Each SIMD lane keeps its own sums for {buffer_name(sums.buffer)} until the end."
+            )
+        for merged in self.chosen(steps.MergeShifted):
+            self.report.say("Access", f"Additions to neighbouring elements of {buffer_name(merged.buffer)} are merged.")
         self.layouts()
         for loop in (each for each in self.vectorised if each.origin != "made"):
             self.accesses(loop)

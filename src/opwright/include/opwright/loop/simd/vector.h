@@ -262,6 +262,27 @@ OW_INLINE Vec<int64_t, N> ramp(int64_t base, int64_t step) {
   return Vec<int64_t, N>(base) + Vec<int64_t, N>(step) * lane_numbers<int64_t, N>(CountTo<N>());
 }
 
+// The last K lanes of `before`, and then the first of x.
+template <int K, class E, int N>
+OW_INLINE OW_VECTOR slide(const OW_VECTOR& before, const OW_VECTOR& x) {
+  if constexpr (!is_split<N, E>) {
+    return slice<N - K>(before, x, CountTo<N>());
+  } else if constexpr (K <= N / 2) {
+    return {slide<K>(before.high, x.low), slide<K>(x.low, x.high)};
+  } else {
+    return {slide<K - N / 2>(before.low, before.high), slide<K - N / 2>(before.high, x.low)};
+  }
+}
+
+template <int M, class E, int N>
+OW_INLINE Vec<E, M> fold(const OW_VECTOR& x) {
+  if constexpr (M == N) {
+    return x;
+  } else {
+    return fold<M>(low(x) + high(x));
+  }
+}
+
 template <int Distance, class E, int N, class Combine, int... I>
 OW_INLINE E reduce_register(const OW_VECTOR& x, Combine combine, Indices<I...> lanes) {
   if constexpr (Distance == 0) {
