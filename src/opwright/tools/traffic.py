@@ -15,6 +15,7 @@ from torch import Tensor
 
 from opwright.builder import building
 from opwright.codegen.loop import reading, variants
+from opwright.compiler import interpreter
 from opwright.compiler.pipeline import Compiled
 from opwright.declare import demand, names
 from opwright.declare.forms.loop import Loop
@@ -28,6 +29,7 @@ if TYPE_CHECKING:
 
 SECTOR = 32  # bytes
 _SAMPLE = 1024  # threads of a launch that are run
+_LONG_ITEM = 5e6  # operations; one block of such items is sample enough
 _SMALL = 1 / 8  # of the call's largest tensor. Such a tensor stays in the second-level cache
 # An H100: bytes a second, and the threads that reach that; atomics a second; seconds for a step and for a launch.
 _BANDWIDTH, _BUSY_THREADS, _ATOMIC_RATE, _STEP, _LAUNCH = 3.35e12, 65536, 1e11, 50e-9, 3e-6
@@ -69,7 +71,8 @@ def count(op: Operator, *args: Any) -> dict[str, Counts]:
     spec = op._spec
     if not isinstance(spec.form, Loop):
         raise Error(f"{op.name} is no loop operator, and only those are counted.")
-    samples = list(map(_sample, compiled(op, *args)))
+    numbers = collections.defaultdict(int, demand.of_call(spec, args).numbers or ())
+    samples = [_sample(each, numbers) for each in compiled(op, *args)]
     inputs = {each.name: value for each, value in zip(spec.parameters, args, strict=True) if isinstance(value, Tensor)}
     results = dict(zip((each.name for each in spec.results), tensors_in(op(*args)), strict=True))
     found = {"forward": _summary(_record(lambda: op(*args), samples[0]), inputs, results)}
@@ -93,10 +96,13 @@ def compiled(op: Operator, *args: Any) -> list[Compiled]:
     return [each.compiled for each in variants.compile(procedure, specs, types, None, demand.of_call(spec, args))]
 
 
-def _sample(each: Compiled) -> int:
+def _sample(each: Compiled, numbers: interpreter.Arguments) -> int:
     """A part of the blocks can stand for all only if no other launch reads what they write."""
     launches = [loop for loop in each.procedure.loops() if loop.launch]
-    return _SAMPLE if len(launches) == 1 and launches[0].body.depth == 1 else 0
+    if len(launches) != 1 or launches[0].body.depth > 1:
+        return 0
+    work = launches[0].launch and launches[0].launch.work
+    return 1 if work and interpreter.evaluate(work, numbers) > _LONG_ITEM else _SAMPLE
 
 
 def _record(call: Callable[[], object], sample: int) -> list[dict[str, Any]]:

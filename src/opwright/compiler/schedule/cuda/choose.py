@@ -246,7 +246,7 @@ class _Plan:
         common = [b for b in self.shared if fastest and fastest.label in self._shared_names()[b.name]]
         summed = [b for b in common if lanes > 1 and conflicts.lane_sums(sites[b], self.is_steady, self.nest)]
         has_sum = bool(self.nest and self.nest[0].carried)
-        swept = [step.loop for step in option.steps if isinstance(step, Sweep) and step.threads > 1]
+        swept = {step.loop: step.threads for step in option.steps if isinstance(step, Sweep) and step.threads > 1}
         if (threads > 1 and not swept) or (lanes > 1 and threads == 1 and not (summed or has_sum)):
             return None
         total = option.cost + self.model.reduction * threads / 32
@@ -260,8 +260,8 @@ class _Plan:
         name = self.nest[0].label if self.nest else next(iter(swept), "")
         return Option(total, [Team(name, threads, lanes)] * (threads * lanes > 1) + option.steps)
 
-    def _times(self, loop: For, swept: Container[str]) -> float:
-        return self.chooser.estimate(loop.count) / (self.layout.threads if loop.label in swept else 1)
+    def _times(self, loop: For, swept: dict[str, int]) -> float:
+        return self.chooser.estimate(loop.count) / swept.get(loop.label, 1)
 
     def _runs_in_lockstep(self, body: Block) -> bool:
         """Whether every barrier that a team may need can be one for the whole block."""

@@ -114,6 +114,9 @@ class Memory {
     if (count >= too_many) fail(failure);
     S* const data = static_cast<S*>(abi::host->acquire(&count, 1, sizeof(S), &owner_));
     if (is_zeroed) ow::launch(clear_kernel<S>, {(count + 255) / 256, 256}, data, count);
+#if defined(OW_EMULATE)
+    if (is_zeroed && abi::host->counter()) memset(data, 0, count * sizeof(S));  // a count may run only some blocks
+#endif
     return data;
   }
 
