@@ -91,6 +91,17 @@ def test_no_bit_depends_on_timing_in_deterministic_mode(lib, name):
     assert_close(found[0], step())
 
 
+@pytest.mark.parametrize("name", [slow_unless(name == "rows", name) for name in ("rows", "scan of rows", "filter")])
+def test_bfloat16_moves_in_packets_and_is_rounded_once(lib, cuda_device, monkeypatch, name):
+    monkeypatch.setattr(sizes, "_LARGE_CALL", 0)
+    op = schedule_bodies.declare(lib, name)
+    for offset in (0, 1):
+        args = schedule_bodies.arguments((2, 9, 1000), torch.bfloat16, offset, cuda_device)
+        wide = [each.detach().double().requires_grad_() for each in args]
+        found, exact = ((op(*each), *torch.autograd.grad(op(*each), each, each[1].detach())) for each in (args, wide))
+        assert_close(found, exact, rtol=2**-7, atol=0.02, check_dtype=False)
+
+
 def test_a_parallel_scan_is_as_accurate_as_a_serial_one(lib, cuda_device):
     @lib.loop(
         "T s = 0, h = 0; for (int t = 0; t < time; ++t) sums(t) = s += x(t), states(t) = h = a(t) * h + x(t);",
