@@ -1,5 +1,6 @@
 """Bodies that reach the steps for large calls, against torch. Each test says which step it expects."""
 
+import functools
 from typing import Annotated
 
 import pytest
@@ -150,3 +151,72 @@ def test_a_maximum_loses_its_derivative_only_if_nothing_depends_on_it(lib, built
 
     agree(op, (3, 19), ())
     assert ("top_first" not in built[0]) == is_idle
+
+
+@pytest.mark.parametrize(
+    "product",
+    [
+        "for (int j = 0; j < m; ++j) for (int k = 0; k < m; ++k) next[j] += h[k] * w(k, j);",
+        "for (int k = 0; k < m; ++k) for (int j = 0; j < m; ++j) next[j] += h[k] * w(k, j);",
+    ],
+)
+def test_a_product_that_is_summed_in_an_array(lib, built, product):
+    body = f"""
+    T h[m], next[m];
+    for (int t = 0; t < time; ++t) {{
+      for (int j = 0; j < m; ++j) next[j] = x(i, t, j);
+      {product}
+      for (int j = 0; j < m; ++j) out(i, j) = h[j] = tanh(next[j]);
+    }}
+    """
+
+    @lib.loop(body, over={"i": "n"})
+    def op(x: Series, w: Square) -> Matrix:
+        return functools.reduce(lambda h, each: (each + h @ w).tanh(), x.unbind(1), 0 * x[:, 0])
+
+    agree(op, (31, 3, 67), (67, 67))
+    assert all("contract" in each for each in built)
+
+
+@pytest.mark.parametrize(
+    "index", ["clamp(j - 2, 0, m - 1)", "(j + m - 3) % m", "min((j + 5) % m + 1, m - 1)", "((j - 40) % m + m) % m"]
+)
+def test_an_index_that_bends_at_a_border(lib, built, index):
+    @lib.loop(f"for (int j = 0; j < m; ++j) out(i) += exp(x(i, j)) * x(i, {index});", over={"i": "n"})
+    def op(x: Matrix) -> Column:
+        scope = {"m": x.shape[1], "clamp": lambda j, low, high: min(max(j, low), high)}
+        return (x.exp() * x[:, [eval(index, {**scope, "j": j}) for j in range(x.shape[1])]]).sum(1)
+
+    agree(op, (1, 101))
+    assert "borders apart" in built[0]
+
+
+def test_pairs_that_add_to_both_ends(lib, built):
+    body = """
+    for (int j = i + 1; j < n; ++j)
+      for (int d = 0; d < 3; ++d) {
+        T force = tanh(x(i, d) - x(j, d));
+        out(i, d) += force;
+        out(j, d) -= force;
+      }
+    """
+
+    @lib.loop(body, over={"i": "n"})
+    def op(x: Annotated[Tensor, "n 3"]) -> Annotated[Tensor, "n 3"]:
+        return (x[:, None] - x).tanh().sum(1)
+
+    agree(op, (77, 3))
+    assert "pack x along axis 0" in built[0]
+
+
+def test_a_search_that_starts_from_its_first_term(lib, built):
+    body = "T best = 7; for (int j = 0; j < m; ++j) if (j == 0 || x(i, j) < best) best = x(i, j); out(i) = best;"
+
+    @lib.loop(body, over={"i": "n"})
+    def op(x: Matrix) -> Column:
+        return x.amin(1)
+
+    agree(op, (5, 23))
+    assert "tape" not in built[-1]
+    assert op(torch.empty(2, 0)).tolist() == [7, 7]
+    assert op(torch.tensor([[torch.nan, 1], [9, torch.nan], [9, 8]])).nan_to_num(-1).tolist() == [-1, 9, 8]

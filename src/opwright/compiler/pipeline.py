@@ -54,7 +54,7 @@ from opwright.compiler.schedule.cuda import choose as choose_for_cuda
 from opwright.compiler.schedule.cuda import integers, placement, teams, wavefronts
 from opwright.compiler.schedule.cuda import steps as cuda_steps
 from opwright.compiler.schedule.steps import Schedule
-from opwright.compiler.simplify import rotations, scalars, unrolling, updates
+from opwright.compiler.simplify import hoisting, peeling, rotations, scalars, unrolling, updates
 from opwright.compiler.sizes import Sizes
 
 Observer = Callable[[str, Procedure], None]  # is shown each pass's name and result. It must not keep the result
@@ -95,16 +95,18 @@ def read(declaration: reader.Declaration) -> Procedure:
 
 def normalise(procedure: Procedure) -> Procedure:
     """The steps that do not depend on a call."""
-    procedure = _run(procedure, dead_code.remove, updates.recognise, results.enforce, segments.mark, rotations.replace)
+    procedure = _run(
+        procedure, dead_code.remove, updates.recognise, results.enforce, segments.mark, rotations.replace, peeling.peel
+    )
     return _run(
         _simplify(procedure), flags.decide_ties, stabilisers.detach, dead_code.remove, extremes.track, dead_code.remove
     )
 
 
 def _simplify(procedure: Procedure) -> Procedure:
-    return _run(
-        procedure, unrolling.unroll, scalars.replace_arrays, dead_code.remove, reductions.isolate, dead_code.remove
-    )
+    procedure = _run(procedure, unrolling.unroll, scalars.replace_arrays, dead_code.remove)
+    procedure = _run(procedure, promotion.promote_in_arrays, hoisting.hoist_loads)
+    return _run(procedure, reductions.isolate, dead_code.remove)
 
 
 def choose_saves(procedure: Procedure) -> dict[int, Type]:

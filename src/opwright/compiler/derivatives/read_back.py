@@ -37,8 +37,16 @@ def _is_of_item(value: Value) -> bool:
     return value.block is None or value.block.parent is None
 
 
+def _sweeps(site: Site, axis: int) -> bool:
+    """Whether a loop takes it along the whole axis."""
+    own = (loop for loop in site.loops if loop.index is site.index[axis] and site.index.count(loop.index) == 1)
+    return any(loop.is_counted and loop.count is site.buffer.shape[axis] for loop in own)
+
+
 def _span(sites: list[Site], axis: int) -> _Span | None:
     """None unless all accesses have one index, or all are `first + i` in loops of one count."""
+    if all(_sweeps(site, axis) for site in sites):
+        return _Span(ZERO, sites[0].buffer.shape[axis])
     if len({site.index[axis] for site in sites}) == 1 and _is_of_item(sites[0].index[axis]):
         return _Span(sites[0].index[axis], None)
     found = set()
@@ -48,7 +56,10 @@ def _span(sites: list[Site], axis: int) -> _Span | None:
         if not (loop and loop.count and loop.is_counted and _is_of_item(index.args[0]) and _is_of_item(loop.count)):
             return None
         found.add(_Span(index.args[0], loop.count))
-    is_in_range = any(len(site.around) == 1 for site in sites)  # the forward has reached all of them
+    sweeping = (sum(_sweeps(site, each) for each in range(len(site.index))) for site in sites)
+    is_in_range = any(
+        len(site.around) == 1 + count for site, count in zip(sites, sweeping, strict=True)
+    )  # it reaches all
     return found.pop() if len(found) == 1 and is_in_range else None
 
 

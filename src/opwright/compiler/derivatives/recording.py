@@ -29,6 +29,7 @@ class _Entry:
     loads: list[Value] = dataclasses.field(default_factory=list)  # those that a copy answers
     axes: tuple[int, ...] = ()  # of the buffer, along which a copy runs
     result: Value | None = None
+    is_mirror: bool = False  # the load reads each element once, so the tape has the array's shape and indices
 
     @property
     def loops(self) -> list[For]:
@@ -36,7 +37,8 @@ class _Entry:
 
     @property
     def grows(self) -> bool:
-        return not all(loop.is_counted and loop.count and loop.count.is_invariant for loop in self.loops)
+        is_sized = all(loop.is_counted and loop.count and loop.count.is_invariant for loop in self.loops)
+        return not (is_sized or self.is_mirror)
 
 
 def record(procedure: Procedure) -> tuple[Procedure, Tapes]:
@@ -63,11 +65,16 @@ def _taped_loads(procedure: Procedure) -> Iterator[_Entry]:
                 groups.setdefault(_copy_point(load, earlier, following), []).append(load)
         for (nest, index), loads in groups.items():
             values = [load.statement for load in loads if isinstance(load.statement, Value)]
-            if nest and (len(loads) > 1 or _repeats(loads[0], nest) or _is_transposed(loads[0])):
+            if len(loads) == 1 and _is_read_once(loads[0]):
+                yield _Entry(values[0], list(loads[0].around), buffer, is_mirror=True)
+            elif nest and (len(loads) > 1 or _repeats(loads[0], nest) or _is_transposed(loads[0])):
                 path, axes = loads[0].around[: loads[0].around.index(nest)], [i for i, at in enumerate(index) if not at]
                 yield _Entry(nest, list(path), buffer, values, tuple(axes))
             else:
-                yield from (_Entry(value, list(load.around), buffer) for value, load in zip(values, loads, strict=True))
+                pairs = zip(values, loads, strict=True)
+                yield from (
+                    _Entry(value, list(each.around), buffer, is_mirror=_is_read_once(each)) for value, each in pairs
+                )
 
 
 def _overwrites(store: Site, load: Site, is_after: bool) -> bool:
@@ -135,6 +142,13 @@ def _sweeps(loop: For, index: Value, size: Value) -> bool:
 def _repeats(load: Site, nest: For) -> bool:
     loops = load.loops[load.loops.index(nest) :]
     return any(not any(loop.index in ranges.terms(value) for value in load.index) for loop in loops)
+
+
+def _is_read_once(load: Site) -> bool:
+    """Whether each of its loops runs along an axis of a local array, and each axis has one."""
+    return (
+        load.buffer.is_local and len(load.index) == len(load.loops) and {*load.index} == {k.index for k in load.loops}
+    )
 
 
 def _is_transposed(load: Site) -> bool:
@@ -207,12 +221,13 @@ class _Record(Copier):
         emit = self.builder.emit
         for entry in (each for each in self._entries if each.scope is scope):
             size = ZERO if entry.grows else ONE
-            for loop in () if entry.grows else entry.loops:
+            for loop in () if entry.grows or entry.is_mirror else entry.loops:
                 assert loop.count
                 size = emit("size_product", size, emit("max", loop.count, ZERO))
             taped = scope if isinstance(scope, Buffer) else entry.result
             assert taped
             shape = [size, *(self[taped.shape[axis]] for axis in entry.axes if isinstance(taped, Buffer))]
+            shape = list(self.each(taped.shape)) if isinstance(taped, Buffer) and entry.is_mirror else shape
             self._tape[entry] = self.builder.allocate(f"{taped.name}_tape", taped.type, shape, Role.TAPE)
             self._position[entry] = self._counter[entry] = ZERO
 
@@ -225,7 +240,8 @@ class _Record(Copier):
             return super().load(load)
         # It is not merged with another load, whose tape would be a different one.
         copy = self.builder.append_value(Value("load", load.type, self.each(load.args), self.buffer(load.attribute)))
-        self.tapes[copy] = self._tape[entry], (self._position[entry], *(copy.args[axis] for axis in entry.axes))
+        index = copy.args if entry.is_mirror else (self._position[entry], *(copy.args[axis] for axis in entry.axes))
+        self.tapes[copy] = self._tape[entry], index
         if not entry.loads:
             self.builder.store(*self.tapes[copy], copy)
         return copy
@@ -261,7 +277,7 @@ class _Record(Copier):
         emit, outer = self.builder.emit, dict(self._position)
         counters = {each: self.builder.carry(loop, self._counter[each], "taped") for each in self._counted_in(source)}
         self._counter.update({entry: each.value for entry, each in counters.items()})
-        for entry in (each for each in self._entries if source in each.path):
+        for entry in (each for each in self._entries if source in each.path and not each.is_mirror):
             if not entry.grows:
                 self._position[entry] = emit("add", emit("mul", outer[entry], loop.count), loop.index)  # type: ignore[arg-type]
             elif entry not in counters:

@@ -137,7 +137,9 @@ def protect_memory(procedure: Procedure, spills: bool, known: Sizes) -> Procedur
                 visit(statement.otherwise, around)
             elif _adds(statement) and not (buffer := ir.buffers(statement)[0]).doubled:
                 loops = [(loop, home) for loop, home in around if buffer in only_added[loop]]
-                repeats = [_repeats(statement, [loop for loop, _ in loops[i:]], known) for i in range(len(loops) + 1)]
+                repeats = [
+                    count_repeats(statement, [loop for loop, _ in loops[i:]], known) for i in range(len(loops) + 1)
+                ]
                 if repeats[0] > _PLAIN_ADDITIONS and spills:
                     places = [*loops, (statement, block)]
                     _spill(
@@ -168,7 +170,7 @@ def _adds(statement: ir.Statement) -> bool:
     return isinstance(statement, Store) and statement.adds and statement.buffer.type.is_float
 
 
-def _repeats(statement: ir.Statement, loops: list[For], known: Sizes) -> float:
+def count_repeats(statement: ir.Statement, loops: list[For], known: Sizes) -> float:
     """How often these loops may bring it to one element: the product of those that do not move its index."""
     index = statement.index if isinstance(statement, Store) else ir.operands(statement)
     forms = [ranges.terms(value.args[0] if value.op == "ramp" else value) for value in index]

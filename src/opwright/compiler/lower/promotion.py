@@ -14,14 +14,24 @@ from opwright.compiler.simplify.scalars import Variables
 _MAX_VARIABLES = 32  # for one loop; more would not stay in registers
 
 
-def promote(procedure: Procedure) -> Procedure:
+def promote_in_arrays(procedure: Procedure) -> Procedure:
+    """Only where that can be differentiated: in local arrays, and with no test of the sum."""
+    return promote(procedure, is_early=True)
+
+
+def promote(procedure: Procedure, is_early: bool = False) -> Procedure:
     found: dict[For, dict[Hashable, list[Site]]] = {}
     for buffer, sites in ir.sites(procedure.body).items():
         for site in sites if not buffer.ordered else ():
-            if site.adds and (loop := _outermost(site, sites)):
+            if site.adds and (loop := _outermost(site, sites)) and (not is_early or _is_plain(site, loop)):
                 found.setdefault(loop, {}).setdefault((loop, buffer, site.index), []).append(site)
     found = {loop: groups for loop, groups in found.items() if len(groups) <= _MAX_VARIABLES}
     return reductions.isolate(_Promote(procedure, found).run()) if found else procedure
+
+
+def _is_plain(site: Site, loop: For) -> bool:
+    """Whether it adds to a local array in each iteration."""
+    return site.buffer.is_local and site.around[-1] is loop and loop.is_counted and not loop.is_parallel
 
 
 def _outermost(site: Site, sites: list[Site]) -> For | None:
@@ -53,13 +63,19 @@ class _Promote(Variables):
         for key, (site, *_) in groups.items():
             self.variables[key], self.names[key] = ir.constant(-0.0, site.buffer.type), f"{site.buffer.name}_sum"
         loop = super().loop(source)
-        for key, (site, *_) in groups.items():
+        for key, (site, *others) in groups.items():
             total, buffer = self.variables.pop(key), self.buffer(site.buffer)
             # If the loop added nothing, the element may not exist, or may be another item's.
             is_safe = buffer.sharing is Sharing.COMBINED and all(map(ranges.is_within, site.index, site.buffer.shape))
             is_certain = site.around[-1] is source and (source.is_item or (is_safe and source.count is not None))
-            is_unguarded = (is_safe and not buffer.needed) or is_certain
-            self.builder.place = site.statement.place
-            with self.builder.when(TRUE if is_unguarded else emit("ne", total, ir.constant(0, total.type))):
+            self.builder.place, has_added = site.statement.place, TRUE
+            if not ((is_safe and not buffer.needed) or is_certain):
+                is_plain = all(_is_plain(each, source) for each in (site, *others))
+                has_added = (
+                    emit("lt", ir.ZERO, loop.count or ir.ZERO)
+                    if is_plain
+                    else emit("ne", total, ir.constant(0, total.type))
+                )
+            with self.builder.when(has_added):
                 self.builder.store(buffer, self.each(site.index), total, "add")
         return loop

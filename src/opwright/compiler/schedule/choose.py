@@ -7,8 +7,19 @@ from typing import NamedTuple
 
 from opwright.compiler import ir, reductions, sizes
 from opwright.compiler.ir import Block, Buffer, For, Procedure, Statement, Value
-from opwright.compiler.schedule import contractions, cost, lanes, packing, partial_sums, prefetch, rows, stencils, tasks
-from opwright.compiler.schedule.steps import CacheRows, Contract, Reorder, Schedule, Step, Tasks, Vectorise
+from opwright.compiler.schedule import (
+    borders,
+    contractions,
+    cost,
+    lanes,
+    packing,
+    partial_sums,
+    prefetch,
+    rows,
+    stencils,
+    tasks,
+)
+from opwright.compiler.schedule.steps import CacheRows, Contract, Pack, Reorder, Schedule, Step, Tasks, Vectorise
 from opwright.compiler.sizes import Sizes
 
 _FEW_ITEMS = 4  # with fewer, threads split an inner loop if that is long
@@ -120,16 +131,13 @@ class Chooser:
         if is_taken or lanes.obstacle(loop):
             return
         analysis, count = lanes.Lanes(loop), cost.iterations(loop, self.sizes)
-        cached = rows.find(analysis, [each.index for nest in self.nests for each in nest], self.sizes)
+        cached, packs = self._layouts(analysis)
         loops = (each for each in inside[1:] if isinstance(each, For) and each not in nest)
         products = {each: found for each in loops if (found := self._contractions(each, analysis))}
-        others = {
-            tensor: sites for tensor, sites in self._sites.items() if not any(row.tensor is tensor for row in cached)
-        }
-        packs = list(packing.find(analysis, others, self.sizes))
         shapes = [array.shape for array in analysis.arrays if not _is_scan_tape(array)]
         private = sizes.total(map(sizes.volume, (*shapes, *(row.shape for row in cached))))  # for each lane
-        width = self._width(analysis, count, private, is_blocked=bool(products))
+        bent = borders.find(analysis) if self.sizes.is_large and count >= 4 * self.target.lanes else {}
+        width = self._width(analysis, count, private, is_narrow=bool(bent or (products and count < sizes.USUAL)))
         registers = max(1, width // self.target.lanes)
         taken = {term.columns for terms in products.values() for term in terms}  # as a rule, nothing is left of these
         multiplied = {term.target for terms in products.values() for term in terms}
@@ -147,10 +155,30 @@ class Chooser:
         steps: list[Step] = [pack for pack, _ in packs]
         steps += [CacheRows(loop.label, name) for name in dict.fromkeys(row.tensor.name for row in cached)]
         steps += [Contract(loop.label, each.label) for each in products]
-        steps += [self._vectorise(loop, width, is_peeled), *by_lane, *stencils.find(analysis)]
+        steps += [
+            self._vectorise(loop, width, is_peeled)._replace(splits_borders=bool(bent)),
+            *by_lane,
+            *stencils.find(analysis),
+        ]
         total = cost.ENTRY + cost.REDUCTION * len(loop.carried) + -(-count // width) * strip
         total *= _PACKING if packs else 1
         yield Option(total * (_ONE_TASK if nest and self._leaves_one_task(nest, loop, width) else 1), steps)
+
+    def _layouts(self, analysis: lanes.Lanes) -> tuple[list[rows.Row], list[tuple[Pack, list[ir.Site]]]]:
+        """A tensor is packed if it has no rows to cache, or if each would be cached often and used little."""
+        cached = rows.find(analysis, [each.index for nest in self.nests for each in nest], self.sizes)
+        kept = {row.tensor for row in cached if self._is_worth_caching(row)}
+        others = {tensor: sites for tensor, sites in self._sites.items() if tensor not in kept}
+        packs = list(packing.find(analysis, others, self.sizes))
+        return [row for row in cached if all(row.tensor.name != pack.tensor for pack, _ in packs)], packs
+
+    def _is_worth_caching(self, row: rows.Row) -> bool:
+        around = [loop for loop in self.procedure.loops() if loop.body.encloses(row.home)]
+        inner = (sizes.volume(loop.count for loop in site.loops if loop not in around) for site in row.sites)
+        if packing.is_reused(sizes.volume(row.shape), sizes.total(inner), self.sizes):
+            return True
+        copied = sizes.volume((*(loop.count for loop in around), *row.shape))
+        return not packing.is_reused(sizes.volume(row.tensor.shape), copied, self.sizes)
 
     def _vectorise(self, loop: For, width: int, is_peeled: bool) -> Vectorise:
         assert loop.count
@@ -180,7 +208,7 @@ class Chooser:
             total *= self.sizes.estimate(count)
         return total
 
-    def _width(self, analysis: lanes.Lanes, count: int, private: Value, is_blocked: bool) -> int:
+    def _width(self, analysis: lanes.Lanes, count: int, private: Value, is_narrow: bool) -> int:
         """As many registers as the count fills, and as leave the code and the lanes' arrays small."""
         loop, one = analysis.loop, self.target.lanes
         if count < one:
@@ -190,7 +218,7 @@ class Chooser:
         is_trivial = (
             size <= _TRIVIAL_CODE and not loop.carried and not any(isinstance(s, For) for s in ir.walk(loop)[1:])
         )
-        registers = _MAX_REGISTERS if not (is_blocked or is_trivial) else 1
+        registers = _MAX_REGISTERS if not (is_narrow or is_trivial) else 1
         while registers > 1 and (
             registers * one * (1 + is_only_axis) > count
             or registers * size > _MAX_VECTOR_CODE

@@ -114,7 +114,7 @@ class VectorCost(NamedTuple):
             return 1 if not writes else self.registers + REDUCTION / (1 if self._moves(index) else 8)
         if step in (1, -1):
             return self.registers * _VECTOR * (1 + writes) * (self.array_factor if buffer in self.lanes.arrays else 1)
-        return self.width * ((_SCATTER if writes else _GATHER) + distance(statement, self.lanes.strides) / 4)
+        return self.width * ((_SCATTER if writes else _GATHER) + distance(statement, self.lanes.strides) / 2)
 
     def _moves(self, index: tuple[Value, ...]) -> bool:
         """If not, what the lanes add to the element is summed in a register first."""

@@ -21,24 +21,31 @@ _REUSE = 3  # accesses to each element
 
 
 def find(lanes: Lanes, everywhere: dict[Buffer, list[Site]], known: Sizes) -> Iterator[tuple[Pack, list[Site]]]:
-    for tensor, sites in everywhere.items():
-        is_plain = tensor.type.is_float and not (
-            tensor.is_local or tensor.given or tensor.needed or tensor.holds_doubles
-        )
-        is_sum = tensor.role is Role.OUTPUT and all(site.adds for site in sites)
-        if (
-            not is_plain
-            or not (is_sum or tensor.role is Role.INPUT)
-            or not all(lanes.loop in site.loops for site in sites)
-        ):
+    """Each with the accesses that it makes contiguous."""
+    for tensor, every in everywhere.items():
+        is_plain = not (tensor.is_local or tensor.given or tensor.needed or tensor.holds_doubles)
+        is_sum = tensor.role is Role.OUTPUT and all(site.adds for site in every)
+        if not (tensor.type.is_float and is_plain and (is_sum or tensor.role is Role.INPUT)):
             continue
+        elsewhere = (loop for site in every if lanes.loop not in site.loops for loop in site.loops)
+        sites = [site for site in every if lanes.varies(*site.index)]
         strides = {tuple(map(lanes.stride, site.index)) for site in sites}
-        along = strides.pop()
-        if strides or along.count(1) != 1 or along.count(0) != len(along) - 1 or along[-1]:
+        if len(strides) != 1 or not all(loop.body.encloses(lanes.loop.body) for loop in elsewhere):
             continue
-        accesses = Term(known.builder, sizes.total(sizes.volume(loop.count for loop in site.loops) for site in sites))
-        if known.exceeds((accesses - accesses.like(_REUSE) * sizes.volume(tensor.shape)).value, 0):
+        along = strides.pop()
+        accesses = sizes.total(sizes.volume(loop.count for loop in site.loops) for site in sites)
+        if (
+            along.count(1) == 1
+            and along.count(0) == len(along) - 1
+            and not along[-1]
+            and is_reused(sizes.volume(tensor.shape), accesses, known)
+        ):
             yield Pack(tensor.name, along.index(1)), sites
+
+
+def is_reused(elements: Value, accesses: Value, known: Sizes) -> bool:
+    total = Term(known.builder, accesses)
+    return known.exceeds((total - total.like(_REUSE) * elements).value, 0)
 
 
 def apply(procedure: Procedure, steps: Sequence[Pack]) -> Procedure:

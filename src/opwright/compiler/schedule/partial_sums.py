@@ -12,6 +12,7 @@ from collections.abc import Iterator, Sequence
 from opwright.compiler import ir, sizes
 from opwright.compiler.copier import Copier
 from opwright.compiler.ir import ONE, ZERO, Buffer, For, Procedure, Site, Store, Value
+from opwright.compiler.lower import long_sums
 from opwright.compiler.schedule.lanes import Lanes
 from opwright.compiler.schedule.steps import SumByLane
 from opwright.compiler.sizes import Sizes
@@ -60,6 +61,7 @@ class _Split(Copier):
         super().__init__(source)
         self._waiting, self._lanes = set(steps), lanes
         self._arrays: dict[ir.Statement, tuple[Buffer, list[int]]] = {}  # by store, with the axes that it has
+        self._periodic: dict[For, list[Site]] = {}
 
     def _lane(self, array: Buffer) -> Value:
         return self.builder.emit("ramp", ZERO, ONE, lanes=array.shape[-1].number)
@@ -76,10 +78,21 @@ class _Split(Copier):
                 f"{buffer.name}_lanes", buffer.type, [*(buffer.shape[i] for i in axes), width]
             )
             self._arrays.update({site.statement: (array, axes) for site in group})
+        # Where an iteration adds once to an element, combining now and then keeps the sums short.
+        short = [g for g in groups if all(long_sums.count_repeats(s.statement, s.loops, Sizes()) == 1 for s in g)]
+        self._periodic[source] = [group[0] for group in short]
         loop = super().loop(source)
-        for group in groups:
+        for group in (each for each in groups if each not in short):
             self._combine(group[0])
         return loop
+
+    def body(self, source: For, loop: For) -> None:
+        self.block(source.body)
+        if sites := self._periodic[source]:
+            done = Term(self.builder, loop.index) + 1
+            with self.builder.when(((done & long_sums.BLOCK - 1).equals(0) | done.equals(loop.count)).value):
+                for site in sites:
+                    self._combine(site)
 
     def store(self, store: Store) -> None:
         if store not in self._arrays:
@@ -93,6 +106,7 @@ class _Split(Copier):
         builder, (array, axes) = self.builder, self._arrays[site.statement]
         with builder.nest(array.shape[:-1]) as inner:
             total = builder.emit("reduce", builder.load(array, [*inner, self._lane(array)]), attribute="add")
+            builder.store(array, [*inner, self._lane(array)], ir.constant(0, total.type))
             swept = dict(zip(axes, inner, strict=True))
             index = [swept.get(axis) or self[value] for axis, value in enumerate(site.index)]
             # If nothing was added, the element may not exist, or may be another item's.

@@ -55,10 +55,11 @@ class Vectorise(NamedTuple):
     tail: int = 0
     is_exact: bool = False  # nothing is left over, so nothing is masked
     is_full: bool = False  # most lanes are in use, so arrays get room for all
+    splits_borders: bool = False  # see borders.py
 
     def __str__(self) -> str:
         rest = " exactly" if self.is_exact else f", then by {self.tail}" if self.tail else ""
-        return f"vectorise {self.loop} by {self.width}{rest}"
+        return f"vectorise {self.loop} by {self.width}{rest}{', borders apart' * self.splits_borders}"
 
 
 class CacheRows(NamedTuple):

@@ -10,7 +10,7 @@ import contextlib
 import dataclasses
 from collections.abc import Iterator, Mapping, Sequence
 
-from opwright.compiler import ir, sizes
+from opwright.compiler import dependence, ir, sizes
 from opwright.compiler.copier import Copier
 from opwright.compiler.folding import identity
 from opwright.compiler.ir import (
@@ -29,6 +29,7 @@ from opwright.compiler.ir import (
     Value,
 )
 from opwright.compiler.lower.memory import constant_size
+from opwright.compiler.schedule import borders
 from opwright.compiler.schedule import lanes as analysis
 from opwright.compiler.schedule.steps import Vectorise
 from opwright.compiler.terms import Term
@@ -96,6 +97,8 @@ class _Vectorise(Copier):
         self._width, self._is_full = 0, False
         self._used = ZERO  # how many lanes hold iterations
         self._mask = self._in_use = TRUE  # the lanes that run this statement; those that hold iterations
+        self._bordered: dict[Block, list[Value]] = {}
+        self._ramps: dict[Value, Value] = {}  # for those indices, away from the borders
         contractions = (each for each in source.statements() if isinstance(each, Action))
         self._operands = {b for each in contractions if each.op in ("multiply", "outer_add") for b in each.buffers}
 
@@ -141,7 +144,7 @@ class _Vectorise(Copier):
         count, done = self._term(self[source.count]).max(0), self._term(ZERO)
         state = list(self.each(each.initial for each in source.carried))
         self._lanes = analysis.Lanes(source)
-        self._is_full = step.is_full
+        self._is_full, self._bordered = step.is_full, borders.find(self._lanes) if step.splits_borders else {}
         if step.tail or step.is_exact:
             strips = count.shr(step.width.bit_length() - 1)
             state, done = self._strips(source, done, strips.value, step.width, None, state), strips * step.width
@@ -149,7 +152,7 @@ class _Vectorise(Copier):
             width = step.tail or step.width
             strips = (count - done + (width - 1)).shr(width.bit_length() - 1)
             state = self._strips(source, done, strips.value, width, count.value, state)
-        self._lanes = None
+        self._lanes, self._bordered = None, {}
         self.values.update(zip((each.result for each in source.carried), state, strict=True))
         self.values[source.iterations] = count.value
 
@@ -207,6 +210,34 @@ class _Vectorise(Copier):
         )
 
     # Branches.
+
+    def block(self, block: Block) -> None:
+        if not (self._lanes and block in self._bordered):
+            return super().block(block)
+
+        def early(value: Value) -> Value:
+            self.block(Block(statements=dependence.slice_of(block, [value])))
+            return self[value]
+
+        builder, is_inside, ramps = self.builder, self._term(TRUE), {}
+        for index in self._bordered[block]:
+            first, is_contiguous = borders.first_lane(builder, index, self._lanes, self._width, early)
+            ramps[index], is_inside = (
+                builder.emit("ramp", first.value, ONE, lanes=self._width),
+                is_inside & is_contiguous,
+            )
+        owner = next(each for each in ir.walk(self._lanes.loop) if block in ir.blocks(each))
+        results, arms, copies = [value for value in dict.fromkeys(ir.operands(owner)) if value.block is block], [], []
+        for self._ramps in (ramps, {}):
+            with builder.branch() as arm:
+                super().block(block)
+            arms.append(arm)
+            copies.append(self.each(results))
+        joined = builder.join(is_inside.value, arms[0], arms[1], list(zip(*copies, strict=True)))
+        return self.values.update(zip(results, joined, strict=True))
+
+    def operation(self, value: Value) -> Value:
+        return self._ramps.get(value) or super().operation(value)
 
     def branch(self, source: If) -> None:
         condition = self._term(self[source.condition])

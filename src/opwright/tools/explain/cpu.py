@@ -108,6 +108,8 @@ class _Description:
         inner = [each for each in ir.walk(loop)[1:] if isinstance(each, For)]
         if step := self.vectorised.get(loop):
             self.report.say("Loops", f"{name}: SIMD, {step.width} values at a time.")
+            if step.splits_borders:
+                self.report.say("Access", f"{name}: an index that is clamped or wrapped is slow only at the borders.")
         elif vectorised and not loop.is_item:
             self.report.say(
                 "Loops", f"{name}: step by step, for all those values of {variable(vectorised.label)} at once."

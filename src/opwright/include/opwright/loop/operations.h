@@ -18,7 +18,13 @@ inline bool is_text(const abi::Argument& argument, const char* text) { return !_
 
 // Integer operations that give some value for every input. Where C++ gives none, a check has raised already.
 OW_INLINE int64_t div(int64_t a, int64_t b) { return b == 0 ? 0 : b == -1 ? int64_t(0 - uint64_t(a)) : a / b; }
-OW_INLINE int64_t mod(int64_t a, int64_t b) { return b == 0 || b == -1 ? 0 : a % b; }
+OW_INLINE int64_t mod(int64_t a, int64_t b) {
+#ifndef __CUDA_ARCH__
+  // An index that wraps around a grid's edge needs no division.
+  if (!__builtin_constant_p(b) && a >= 0 && a / 2 < b) return a < b ? a : a - b;
+#endif
+  return b == 0 || b == -1 ? 0 : a % b;
+}
 OW_INLINE int64_t udiv(int64_t a, int64_t b) { return b == 0 ? 0 : int64_t(uint64_t(a) / uint64_t(b)); }
 OW_INLINE int64_t umod(int64_t a, int64_t b) { return b == 0 ? 0 : int64_t(uint64_t(a) % uint64_t(b)); }
 OW_INLINE int64_t shl(int64_t a, int64_t b) { return int64_t(uint64_t(a) << (b & 63)); }

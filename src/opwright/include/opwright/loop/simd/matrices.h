@@ -160,23 +160,34 @@ OW_INLINE void outer_add_rows(E* w, int64_t row_step, const E* a, const E* tile,
   OW_UNROLLED(int j = 0; j < J; ++j) store<Add>(w + j * row_step, sums[j], columns);
 }
 
-// w[j * row_step + k] += the sum over the lanes of a[j] * b[k]
-template <int N, class E>
-__attribute__((noinline)) void outer_add(E* w, int64_t row_step, const E* a, const E* b, int64_t rows, int64_t columns,
-                                         uint64_t on, Spills<E>* spills = nullptr) {
-  constexpr int L = register_lanes<E, N>, K = (vector_bytes == 64 ? 4 : 2) * vector_bytes / sizeof(E), J = 4;
-  alignas(64) E tile[N * K] = {};
+template <int J, int K, int N, class E>
+OW_INLINE void outer_add_tiles(E* w, int64_t row_step, const E* a, const E* b, int64_t rows, int64_t columns,
+                               uint64_t on) {
+  constexpr int L = register_lanes<E, N>;
+  alignas(64) E tile[N * K];
   for (int64_t k = 0; k < columns; k += K) {
-    for (int i = 0; i < K && k + i < columns; i += L) {
+    for (int i = 0; i < K; i += L) {
+      const uint64_t filled = first_bits(max(columns - k - i, 0L));
       for (int lane = 0; lane < N; lane += L) {
-        transpose_tile<Assign, E, L>(tile + lane * K + i, K, b + (k + i) * N + lane, N, first_bits(columns - k - i),
-                                     ~uint64_t(0));
+        transpose_tile<Assign, E, L>(tile + lane * K + i, K, b + (k + i) * N + lane, N, filled, ~uint64_t(0));
       }
     }
     const Mask<K> inside = lanes_less<K>(k, columns);
     int64_t j = 0;
     for (; j + J <= rows; j += J) outer_add_rows<J, K, N>(w + j * row_step + k, row_step, a + j * N, tile, on, inside);
     for (; j < rows; ++j) outer_add_rows<1, K, N>(w + j * row_step + k, row_step, a + j * N, tile, on, inside);
+  }
+}
+
+// w[j * row_step + k] += the sum over the lanes of a[j] * b[k]
+template <int N, class E>
+__attribute__((noinline)) void outer_add(E* w, int64_t row_step, const E* a, const E* b, int64_t rows, int64_t columns,
+                                         uint64_t on, Spills<E>* spills = nullptr) {
+  constexpr int one = vector_bytes / sizeof(E), wide = (vector_bytes == 64 ? 4 : 2) * one;
+  if (2 * columns <= wide) {
+    outer_add_tiles<8, one, N>(w, row_step, a, b, rows, columns, on);
+  } else {
+    outer_add_tiles<4, wide, N>(w, row_step, a, b, rows, columns, on);
   }
   for (int64_t j = spills && spills->is_due() ? 0 : rows; j < rows; ++j) spills->move(w + j * row_step, columns);
 }
