@@ -60,6 +60,7 @@ def check(op, args, monkeypatch, seed, paths=((), ("vjp",), ("jvp",)), on_cpu=No
     monkeypatch.setattr(cuda.Chooser, "pick", random_bodies.any_cuda_option(seed))
     if seed % 2:
         random_bodies.as_large_calls(monkeypatch)
+        monkeypatch.setattr("opwright.compiler.schedule.stencils._MAX_SHIFT", 3)
         monkeypatch.setattr(sizes, "SHORT", chance.choice([1, 4]))
     known = sizes.Sizes(watcher.numbers)
     special = pipeline.specialise(

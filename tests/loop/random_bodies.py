@@ -109,6 +109,8 @@ class Writer:
             *[(f"x(n, {i}, c)", f"x[n][{j}][c]"), (f"y(n, c, {i})", f"y[n][c][{j}]")] * 2,
             (f"w({i})", f"w[{j}]"),
             (f"x(n, {i}, width - 1 - c)", f"x[n][{j}][width - 1 - c]"),
+            (f"x(n, {i}, min(c + 1, width - 1))", f"x[n][{j}][min(c + 1, width - 1)]"),
+            (f"y(n, c, ({i} + 1) % length)", f"y[n][c][({j} + 1) % length]"),
             (f"x(n, 1, c % 2 + {i})", f"x[n][1][c % 2 + {j}]"),
             *[(f"{a}[{i}]", f"{a}[{j}]") for a in self.arrays],
             *[(f"out(n, {i}, c)", f"out[n][{j}][c]")] * (not self.is_tidy and self.random.random() < 0.3),
@@ -132,6 +134,10 @@ class Writer:
             (f"(isfinite(z(n, {i})) ? z(n, {i}) * {a} : {b})", f"(z[n][{j}] * {p} if isfinite(z[n][{j}].f) else {q})"),
             (f"(({i}) >= 2 ? y(n, c, {i} - 2) : {b})", f"(y[n][c][{j} - 2] if ({j}) >= 2 else {q})"),
             (f"(c + {i} < width ? x(n, 0, c + {i}) : {a})", f"(x[n][0][c + {j}] if c + {j} < width else {p})"),
+            (
+                f"(c >= 2 ? x(n, {i}, c - 2) * x(n, {i}, c) : {a})",
+                f"(x[n][{j}][c - 2] * x[n][{j}][c] if c >= 2 else {p})",
+            ),
             (f"leaky({a}, {i})", f"leaky({p}, {j})"),
             (f"({a} * detach({b}) * scale)", f"({p} * detach({q}) * scale)"),
         )
@@ -339,6 +345,7 @@ def as_large_calls(monkeypatch):
         "lower.long_sums._PLAIN_ADDITIONS",
         "schedule.packing._REUSE",
         "schedule.choose._LONG_LOOP",
+        "schedule.choose._BORDERED",
     ):
         monkeypatch.setattr(f"opwright.compiler.{limit}", 1)
     monkeypatch.setattr("opwright.compiler.schedule.partial_sums._REPEATS", 0)

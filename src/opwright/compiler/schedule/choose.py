@@ -29,6 +29,7 @@ _MAX_VECTOR_CODE, _MAX_PEELED_CODE = 560, 100  # statements times registers; sta
 _TRIVIAL_CODE = 10  # statements. Such a loop waits for memory, and more registers would only add to the build time
 _CACHES = (2**13, 2**17)  # elements that the first and the second level hold
 _LARGE_SHARE, _MAX_COPIES = 2**18, 32  # elements, and tasks that share a buffer; see runtime/plan.cpp
+_BORDERED = 4  # vectors. In a shorter loop, most touch a border
 _ONE_TASK = 1.6  # what it costs to leave threads idle
 _PACKING = 1.1  # and to copy a tensor first
 _CONTRACTION = 0.7  # of one product in a block of registers
@@ -136,7 +137,7 @@ class Chooser:
         products = {each: found for each in loops if (found := self._contractions(each, analysis))}
         shapes = [array.shape for array in analysis.arrays if not _is_scan_tape(array)]
         private = sizes.total(map(sizes.volume, (*shapes, *(row.shape for row in cached))))  # for each lane
-        bent = borders.find(analysis) if self.sizes.is_large and count >= 4 * self.target.lanes else {}
+        bent = borders.find(analysis) if self.sizes.is_large and count >= _BORDERED * self.target.lanes else {}
         width = self._width(analysis, count, private, is_narrow=bool(bent or (products and count < sizes.USUAL)))
         registers = max(1, width // self.target.lanes)
         taken = {term.columns for terms in products.values() for term in terms}  # as a rule, nothing is left of these
