@@ -17,20 +17,22 @@ def draw_leads(axes, records):
         axes.bar(places, [record["lead"] for record in chosen], 0.4, color=colour, label=f"{size} elements")
     axes.set_xticks(range(len(chosen)), [record["operator"] for record in chosen], rotation=45, ha="right")
     axes.axhline(1, color="black", linewidth=0.8)
-    axes.set_title("Forward plus backward, against the faster\nof eager and torch.compile", loc="left")
+    axes.set_title("Elementwise operators: the same", loc="left")
     axes.set_ylabel("times as fast")
     axes.legend(frameon=False, ncols=2)
 
 
 def draw_loops(axes, leads):
-    bars = axes.bar(list(leads), list(leads.values()), color=OURS)
+    leads = dict(sorted(leads.items(), key=lambda pair: pair[1]))
+    bars = axes.bar(list(leads), list(leads.values()), color=[OURS if each >= 1 else RIVAL for each in leads.values()])
     axes.bar_label(bars, fmt="%.1f", padding=2)
     axes.set_xticks(range(len(leads)), list(leads), rotation=45, ha="right")
     axes.axhline(1, color="black", linewidth=0.8)
     axes.set_yscale("log")
     axes.yaxis.set_major_formatter("{x:g}")
-    axes.margins(y=0.1)
-    axes.set_title("The same, for loop operators,\non a log scale", loc="left")
+    axes.margins(x=0.01, y=0.1)
+    axes.set_title("Loop operators: forward plus backward, against the fastest of torch's ways", loc="left")
+    axes.set_ylabel("times as fast")
 
 
 def draw_builds(axes, seconds):
@@ -47,12 +49,12 @@ def draw_builds(axes, seconds):
 def main() -> None:
     figures = json.loads(Path(sys.argv[1]).read_text())
     plt.rcParams.update({"axes.spines.top": False, "axes.spines.right": False, "svg.fonttype": "none"})
-    figure, (left, middle, right) = plt.subplots(
-        1, 3, figsize=(12.5, 3.8), width_ratios=(6, 4, 2.5), layout="constrained"
-    )
-    draw_leads(left, figures["contiguous"])
-    draw_loops(middle, figures["loops"])
-    draw_builds(right, figures["builds"])
+    layout = [["loops", "loops"], ["elementwise", "builds"]]
+    figure, axes = plt.subplot_mosaic(layout, figsize=(10, 6.4), width_ratios=(7, 3), layout="constrained")
+    workloads = sorted(figures["workloads"]["speed"], key=lambda record: record["threads"])  # the most threads win
+    draw_loops(axes["loops"], figures["loops"] | {record["operator"]: record["lead"] for record in workloads})
+    draw_leads(axes["elementwise"], figures["contiguous"])
+    draw_builds(axes["builds"], figures["builds"])
     figure.savefig(sys.argv[2], metadata={"Date": None} if sys.argv[2].endswith(".svg") else None)
 
 

@@ -92,8 +92,9 @@ def speed(options) -> dict[str, float]:
             behind = 1 / lead(timings, ["by hand"]) if name in BY_HAND else ""
             shape = "x".join(map(str, args[0].shape))
             row(name, shape, str(dtype)[6:], *(timings.get(each, "") for each in columns), found[name], behind)
-        if found:
-            row("**geometric mean**", "", str(dtype)[6:], *[""] * 4, statistics.geometric_mean(found.values()), "")
+        for label, but in (("", ""), (", without soft_dtw", "soft_dtw")):
+            if chosen := [each for name, each in found.items() if name != but]:
+                row(f"**geometric mean{label}**", "", str(dtype)[6:], *[""] * 4, statistics.geometric_mean(chosen), "")
         leads = leads or found
     return leads
 

@@ -133,7 +133,7 @@ def seconds_to_first_gradient(name: str, cache: str) -> float:
 
     forward_backward(square, torch.ones(1))()
     ow.Library.loop = timed_declaration
-    step = forward_backward(operator(name), *workload_inputs.arguments(name, small=True))
+    step = forward_backward(operator(name), *workload_inputs.arguments(name))
     start = time.perf_counter()
     step()
     return seconds[name] + time.perf_counter() - start
