@@ -65,6 +65,26 @@ BODIES = {
         }""",
         ROWS,
     ),
+    "neighbours": (
+        """T s = x(i, j, c) * w(c);
+        if (c >= 2) s += x(i, j, c - 2) * y(i, j, c);
+        if (j + 1 < m && c && y(i, j, c) > -1) s *= sin(x(i, j + 1, c - 1));
+        out(i, j, c) = s;""",
+        {"i": "n", "j": "m", "c": "k"},
+    ),
+    "filter of columns": (
+        """T a = sin(w(c));
+        for (int t = 0; t < m; ++t) out(i, t, c) = a * x(i, t, c) * (t ? x(i, t - 1, c) : w(c)) + y(i, t, c);""",
+        COLUMNS,
+    ),
+    "points in a row": (
+        """if (!k || w(0) * w(j % k) < -0.2) return;
+        int at = int(abs(w(j % k)) * 9) % k;
+        T before = x(i, j, at), s = 0;
+        for (int c = 0; c < k; ++c) s += sin(x(i, j, c)) * w(c);
+        out(i, j, at) = before * s * x(i, j, 0);""",
+        ROWS,
+    ),
     "scatter": (
         "for (int c = 0; c < k; ++c) out(i, j, int(abs(y(i, j, c)) * 9) % k) += x(i, j, c) * w(c * c % k);",
         ROWS,

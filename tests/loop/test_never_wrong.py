@@ -177,6 +177,8 @@ def tenths(target, *shape):
         ("for (int i = 0; i < n; ++i) for (int k = 0; k < m; ++k) out(k) += x(i, k);", {}),
         ("for (int k = 0; k < m; ++k) out(int(x(i, k)) + k) += x(i, k);", {"i": "n"}),
         ("T s = 0; for (int i = 0; i < n; ++i) s += x(i, k); out(k) = s;", {"k": "m"}),
+        ("T s = 0; for (int i = 0; i < n; ++i) s = fma(x(i, k), T(m - 1), s); out(k) = s;", {"k": "m"}),
+        ("out(k) = fma(x(i, k), T(m - 1), out(k));", {"i": "n", "k": "m"}),
         ("T s = 0; for (int i = 0; i < n; ++i) { s += x(i, k); if (s < 0) break; } out(k) = s;", {"k": "m"}),
         (
             "T s[m]; for (int i = 0; i < n; ++i) for (int k = 0; k < m; ++k) s[k] += x(i, k);"
@@ -220,6 +222,32 @@ def test_a_cumulative_sum_keeps_its_precision(lib, target, body):
     x, _ = tenths(target)
     assert_accurate(op(x), x.double().cumsum(0))
     assert_accurate(gradient(lambda x: op(x) * 0.1, x), x.double().cumsum(0).flip(0))
+
+
+@pytest.mark.parametrize(
+    "step",
+    [
+        "T k = max(top, v), old = exp(top - k), now = exp(v - k); s = s * old + now; a = old * a + now * w(j); top = k;",
+        "if (v > top) s = s * exp(top - v) + 1, a = a * exp(top - v) + u, top = v; "
+        "else s += exp(v - top), a += u * exp(v - top);",
+    ],
+)
+def test_an_online_sum_of_exponentials(lib, target, step):
+    body = f"T top = -INFINITY, s = 0, a = 0; for (int j = 0; j < m; ++j) {{ T v = x(i, j), u = w(j); {step} }}"
+
+    @lib.loop(body + "out(i) = top + log(s) + a / s;", over={"i": "n"})
+    def op(x: Matrix, w: Annotated[Tensor, "m"]) -> Vector: ...
+
+    def reference(x, w):
+        return x.logsumexp(1) + x.softmax(1) @ w
+
+    x, w = torch.randn(3, 100).round(), torch.randn(100)  # with ties
+    assert_close((op(x, w), gradient(op, x, w)), (reference(x, w), gradient(reference, x, w)))
+    x, _ = tenths(target)
+    x[0] = 1
+    assert_accurate(op(x[None], x), reference(x[None].double(), x.double()))
+    found = op(torch.tensor([[0, math.inf, 1], [math.nan, math.inf, 1]]), w[:3])
+    assert found[1].isnan() and (found[0].isinf() or not step.startswith("if"))
 
 
 # Gradients of finite values.

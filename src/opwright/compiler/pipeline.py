@@ -51,10 +51,10 @@ from opwright.compiler.schedule import (
 from opwright.compiler.schedule.choose import Target
 from opwright.compiler.schedule.cuda import checkpoints as cuda_checkpoints
 from opwright.compiler.schedule.cuda import choose as choose_for_cuda
-from opwright.compiler.schedule.cuda import integers, placement, teams, wavefronts
+from opwright.compiler.schedule.cuda import gathers, integers, placement, single_writes, teams, wavefronts
 from opwright.compiler.schedule.cuda import steps as cuda_steps
 from opwright.compiler.schedule.steps import Schedule
-from opwright.compiler.simplify import hoisting, peeling, rotations, scalars, unrolling, updates
+from opwright.compiler.simplify import hoisting, online_sums, peeling, rotations, scalars, unrolling, updates
 from opwright.compiler.sizes import Sizes
 
 Observer = Callable[[str, Procedure], None]  # is shown each pass's name and result. It must not keep the result
@@ -98,6 +98,7 @@ def normalise(procedure: Procedure) -> Procedure:
     procedure = _run(
         procedure, dead_code.remove, updates.recognise, results.enforce, segments.mark, rotations.replace, peeling.peel
     )
+    procedure = _run(procedure, online_sums.split, dead_code.remove)
     return _run(
         _simplify(procedure), flags.decide_ties, stabilisers.detach, dead_code.remove, extremes.track, dead_code.remove
     )
@@ -147,11 +148,14 @@ def derive(procedure: Procedure, options: Options, known: Sizes) -> Procedure:
             in_double = options.careful and options.target.on_cpu and len(options.path) == 1
             procedure = _run(procedure, _with(forward.jvp, order=order, careful=options.careful, in_double=in_double))
         else:
+            procedure = _run(procedure, read_back.localise)
             if options.target.on_cpu:
-                procedure = _run(procedure, read_back.localise, _with(checkpoints.insert, known=known))
+                procedure = _run(procedure, _with(checkpoints.insert, known=known))
             procedure = _run(procedure, _with(reverse.vjp, careful=options.careful, reads_saves=order == 1))
             procedure = _run(procedure, _with(sizes.drop_unwanted, sizes=known))
         procedure = _run(procedure, dead_code.remove, reductions.isolate, dead_code.remove)
+    if options.path[-1] == "vjp" and not options.target.on_cpu:
+        procedure = _run(procedure, gathers.gather)
     return procedure
 
 
@@ -162,7 +166,9 @@ def lower(procedure: Procedure, options: Options, known: Sizes, has_short_rows: 
         *([] if options.careful else [segments.assume_sorted]),
         bounds.insert_checks,
         promotion.promote,
+        *([] if options.target.on_cpu else [single_writes.merge_points]),
         _with(accumulation.localise, narrow=options.narrow, prefers_rows=options.target.on_cpu or has_short_rows),
+        *([] if options.target.on_cpu else [single_writes.fill_skipped]),
         branches.flatten,
         *([long_sums.compensate_running] if options.target.on_cpu else []),  # a GPU may scan them in parallel
         _with(claims.as_loops, is_forward=not options.path),
@@ -226,7 +232,7 @@ def apply_for_cuda(procedure: Procedure, schedule: cuda_steps.Schedule, known: S
         _with(long_sums.compensate, known=known),
         _with(polling.insert, labels=endless),
         dead_code.remove,
-        _with(long_sums.protect_memory, spills=False, known=known),
+        _with(long_sums.protect_memory, spills=False, known=known, terms=long_sums.count_terms(procedure)),
         placement.place,
         _with(integers.shorten, steps=chosen(cuda_steps.ShortIntegers)),
     )

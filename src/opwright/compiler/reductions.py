@@ -107,6 +107,8 @@ class _Isolate(Copier):
         args = [self.passed(arg, value) for arg in value.args]
         if value.op == "sub" and args[0] is identity("add", value.type):
             return self.builder.emit("neg", args[1])
+        if value.op == "fma":
+            return self.builder.emit("add", args[2], self.builder.emit("mul", *args[:2]))
         return self.builder.emit(value.op, *args)
 
     def body(self, source: For, loop: For) -> None:
@@ -143,6 +145,10 @@ def _chain(loop: For, carried: Carried) -> _Chain | None:
             return all(follow(block.yields[position], repeats) for block in ir.blocks(maker))
         if value.op == "select":
             return all(follow(arg, repeats) for arg in value.args[1:])
+        if value.op == "fma":
+            steps.extend(["add"] * repeats)
+            terms.extend(value.args[:2])
+            return follow(value.args[2], repeats)
         if value.op != "sub" and value.op not in _OPERATIONS:
             return False
         steps.extend(["add" if value.op == "sub" else value.op] * repeats)

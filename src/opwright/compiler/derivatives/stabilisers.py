@@ -7,6 +7,7 @@ moves the maximum by d, and follows what that does to each later value: it adds 
 from __future__ import annotations
 
 import dataclasses
+import math
 from typing import NamedTuple
 
 from opwright.compiler import ir, ranges
@@ -132,8 +133,10 @@ class _Proof:
     def _operation(self, value: Value) -> _Change:
         changes, op = [self._of(arg) for arg in value.args], value.op
         a, b, kinds = changes[0], changes[-1], {each.kind for each in changes}
+        if self._tests_for_infinity(value):
+            return _NONE
         if op == "select":
-            return _join(changes[1], b)
+            return b if self._tests_for_infinity(value.args[0]) else _join(changes[1], b)
         if op in ("add", "sub"):
             return _combine("adds", a, b, 1 if op == "add" else -1) if "adds" in kinds else _join(a, b)
         if op in ("mul", "div") and "adds" not in kinds:
@@ -148,6 +151,10 @@ class _Proof:
         if op in ("mul", "div") and b == _NONE:
             return self._times(a, value.args[1], 1 if op == "mul" else -1)
         return self._times(b, value.args[0], 1) if op == "mul" and a == _NONE else _UNKNOWN
+
+    def _tests_for_infinity(self, value: Value) -> bool:
+        """The proof is about a finite maximum, for which this is false."""
+        return value.op == "eq" and value.args[0] is self._moved and abs(value.args[1].number or 0) == math.inf
 
     def _times(self, change: _Change, factor: Value, power: int) -> _Change:
         """The factor must be one number for as long as the maximum is."""

@@ -50,12 +50,20 @@ def localise(procedure: Procedure, narrow: frozenset[str], prefers_rows: bool) -
             plans[tensor] = _plan(procedure, sites, owned, tensor.like in narrow, prefers_rows)
     local = _Localise(procedure, plans).run()
     for tensor, sites in ir.sites(local.body).items():
-        is_assigned_first = sites[0].is_store and not sites[0].combine and all(site.is_store for site in sites)
+        reads_follow = all(site.is_store or _follows(site, sites[0]) for site in sites)
+        is_assigned_first = sites[0].is_store and not sites[0].combine and reads_follow
         if tensor.role is Role.OUTPUT and tensor.sharing is not ir.Sharing.MIXED and is_assigned_first:
             tensor.is_covered = dependence.covers(
                 _unguarded(sites[0]), [i for i in local.items if i.attribute is not ir.ONE]
             )
     return local
+
+
+def _follows(load: Site, store: Site) -> bool:
+    """Whether a later load reads what this item has assigned, given that the store covers the item's part."""
+    if not store.loops or store.loops[0] in load.around:
+        return load.index == store.index
+    return all(a is b for a, b in zip(load.index, store.index, strict=True) if not store.loops[0].body.contains(b))
 
 
 def _plan(

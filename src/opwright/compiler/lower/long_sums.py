@@ -11,13 +11,13 @@ the buffer holds doubles.
 from __future__ import annotations
 
 import itertools
-from collections.abc import Container
+from collections.abc import Container, Mapping
 
-from opwright.compiler import ir, ranges, reductions
+from opwright.compiler import dependence, ir, ranges, reductions
 from opwright.compiler.builder import Builder
 from opwright.compiler.copier import Copier
 from opwright.compiler.ir import Action, Block, Buffer, Carried, For, If, Procedure, Store, Value, constant
-from opwright.compiler.sizes import Sizes, bound, is_known
+from opwright.compiler.sizes import Sizes, bound, is_known, volume
 from opwright.compiler.terms import Term
 
 BLOCK = 128
@@ -124,8 +124,43 @@ class _Compensate(Copier):
         return loop
 
 
-def protect_memory(procedure: Procedure, spills: bool, known: Sizes) -> Procedure:
-    """Works in place."""
+def count_terms(procedure: Procedure) -> dict[str, list[Value]]:
+    """For some of the tensors that are only added to, counts whose product bounds the additions to one element."""
+    found = {}
+    for tensor, sites in ir.sites(procedure.body).items():
+        if tensor.is_local or len(sites) > dependence.MAX_SITES or not all(site.adds for site in sites):
+            continue
+        repeating = dict.fromkeys(
+            loop
+            for site in sites
+            for loop in site.loops
+            if not dependence.separates(site, site, loop.index, dependence.uniform_in(loop))
+        )
+        meeting = max(sum(not dependence.are_disjoint(a, b, lambda v: v.is_invariant) for b in sites) for a in sites)
+        counts = [loop.count for loop in repeating if loop.count and is_known(loop.count)]
+        if len(counts) == len(repeating):
+            found[tensor.name] = [constant(meeting), *counts]
+    return found
+
+
+def _short_shares(procedure: Procedure, known: Sizes, terms: Mapping[str, list[Value]]) -> set[Buffer]:
+    """The shared buffers that get so few additions for each element that they need no doubles."""
+    launches = [(loop.launch, loop.count) for loop in procedure.loops() if loop.launch and loop.count]
+    is_short: dict[Buffer, bool] = {}
+    for launch, tasks in launches:
+        for share in (each for each in launch.shares if each.buffer.name in terms):
+            counts, across = [*terms[share.buffer.name]], tasks.args[launch.fastest]
+            if share.across_lanes and across in counts and len(launches) == 1:
+                counts[counts.index(across)] = ((Term(Builder(), across) - 1) / launch.lanes + 1).value
+            is_short[share.buffer] = known.falls_below(volume(counts), _PLAIN_ADDITIONS + 1)
+    return {buffer for buffer in is_short if is_short[buffer]}
+
+
+def protect_memory(
+    procedure: Procedure, spills: bool, known: Sizes, terms: Mapping[str, list[Value]] | None = None
+) -> Procedure:
+    """Works in place. `terms` is from `count_terms`, before the loops were scheduled."""
+    short = _short_shares(procedure, known, terms or {})
     only_added = {loop: _only_added(loop) for loop in procedure.loops()}
 
     def visit(block: Block, around: list[tuple[For, Block]]) -> None:
@@ -147,11 +182,11 @@ def protect_memory(procedure: Procedure, spills: bool, known: Sizes) -> Procedur
                         next(at for at, count in zip(places, repeats, strict=True) if count <= _UNDRAINED),
                         loops[0],
                     )
-                buffer.doubled |= repeats[0] > _PLAIN_ADDITIONS and not spills
+                buffer.doubled |= repeats[0] > _PLAIN_ADDITIONS and not spills and buffer not in short
 
     visit(procedure.body, [])
     for share in (share for loop in procedure.loops() if loop.launch and not spills for share in loop.launch.shares):
-        share.buffer.doubled |= share.combine == "add" and share.buffer.type.is_float  # a GPU has very many tasks
+        share.buffer.doubled |= share.combine == "add" and share.buffer.type.is_float and share.buffer not in short
     return procedure
 
 

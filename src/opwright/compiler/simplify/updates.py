@@ -61,8 +61,8 @@ def _match(statement: ir.Statement, uses: collections.Counter[Value]) -> _Update
         is_second = is_element(value.args[1])
         combine = {"above": "max", "below": "min"}.get(value.op, value.op) if is_second else value.op
         return _Update(store, value.args[is_second], combine, value.args[not is_second])
-    while value.op in ("add", "sub") and uses[value] == 1:
-        value = value.args[value.op == "add" and is_element(value.args[1])]
+    while value.op in ("add", "sub", "fma") and uses[value] == 1:
+        value = value.args[2 if value.op == "fma" else value.op == "add" and is_element(value.args[1])]
     return _Update(store, value, "add", None) if value is not store.value and is_element(value) else None
 
 

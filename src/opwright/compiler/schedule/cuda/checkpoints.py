@@ -11,7 +11,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from opwright.compiler import ir, ranges, reductions
+from opwright.compiler import dependence, ir, ranges, reductions
 from opwright.compiler.copier import Copier
 from opwright.compiler.folding import identity
 from opwright.compiler.ir import ONE, Block, Buffer, For, Procedure, Role, Statement, Store, Value
@@ -108,17 +108,26 @@ class _Checkpoints(Copier):
         shapes = {type: [chunks.value, ir.constant(types.count(type))] for type in types}
         arrays = {type: builder.allocate("state_tape", type, shape, Role.TAPE) for type, shape in shapes.items()}
         kept = self._kept[source] = [(arrays[type], ir.constant(types[:i].count(type))) for i, type in enumerate(types)]
-        with builder.loop(chunks.value, "chunk") as loop:
+
+        def keep(chunk: Value, states: list[Value]) -> None:
+            for (array, column), state in zip(kept, states, strict=True):
+                builder.store(array, [chunk, column], state)
+
+        uses = dependence.use_counts(*self.source.body.statements)
+        needs_last_chunk = any(uses[each.result] for each in source.carried)
+        with builder.loop((chunks if needs_last_chunk else chunks - 1).value, "chunk") as loop:
             loop.label = f"{source.label}.chunk"
             carried = [builder.carry(loop, self[each.initial], each.value.name) for each in source.carried]
-            for (array, column), each in zip(kept, carried, strict=True):
-                builder.store(array, [loop.index, column], each.value)
+            keep(loop.index, [each.value for each in carried])
             first = Term(builder, loop.index) * step.steps
             ends = self._chunk(
                 pair, source, source.label, first, (count - first).min(step.steps), [e.value for e in carried]
             )
             for each, end in zip(carried, ends, strict=True):
                 each.next = end
+        if not needs_last_chunk:
+            with builder.when((chunks > 0).value):
+                keep((chunks - 1).value, [each.result for each in carried])
         return [each.result for each in carried]
 
     def _reverse(self, pair: Pair, step: Checkpoint, count: Term, chunks: Term) -> list[Value]:

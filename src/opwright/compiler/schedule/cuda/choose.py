@@ -23,12 +23,13 @@ from opwright.compiler.sizes import Sizes
 
 _LONG_LOOP = 2**19  # operations, for a loop that is launched again and again
 _COUNTS = ((4, 2), (16, 8), (64, 32), (512, 256), (8192, 2048), (math.inf, 32768))  # a limit, and the guess below it
-_ITEMS = ((2**4, 4), (2**8, 2**6), (2**12, 2**10), (2**16, 2**14), (math.inf, 2**18))
+_ITEMS = ((2**4, 4), (2**8, 2**6), (2**12, 2**10), (2**14, 2**12), (2**16, 2**14), (math.inf, 2**18))
 _USUAL_ITEMS = 2**14
 _MAX_ROW = 2**15  # elements that a block can hold in registers
 _MAX_SHARED_ROW = 2**13
 _MAX_STATES, _MAX_SCAN_THREADS = 16, 32
 _TAPE_REGISTERS = 64
+_HALO_RUN = 16
 _MAX_RUN_CODE = 600  # statements, times the run
 
 
@@ -362,7 +363,9 @@ class _Plan:
             if s.statement not in staged
         )
         is_clean = not self.layout.is_rows or all(moving.isdisjoint(site.index) for site in others)
-        return self.chooser.run if staged and is_clean else 1
+        # In columns, each run is another warp's, which reads the neighbours at its ends again.
+        is_longer = self.layout.lanes > 1 and rows.has_halo(loop) and facts.size * _HALO_RUN <= 3 * _MAX_RUN_CODE
+        return 1 if not (staged and is_clean) else _HALO_RUN if is_longer else self.chooser.run
 
     def _scan_run(self, states: int) -> int:
         return 8 if states <= 4 else 4
@@ -385,7 +388,9 @@ class _Plan:
                 step = Sweep(loop.label, threads, run, 0, 1, *facts.care)
                 yield Option(self._swept(loop, step), [step])
         if self._can_scan(loop):
-            step = Sweep(loop.label, threads, self._scan_run(len(loop.carried)))
+            # In columns, a thread's part of a contiguous row must fill a sector.
+            walks_rows = not self.layout.is_rows and any(row.is_contiguous for row in rows.in_loop(loop).values())
+            step = Sweep(loop.label, threads, 8 if walks_rows else self._scan_run(len(loop.carried)))
             yield Option(self._swept(loop, step), [step])
         if not (inner := facts.inner) or not self.layout.is_rows:
             return

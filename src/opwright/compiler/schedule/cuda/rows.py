@@ -95,6 +95,12 @@ def _placed(loop: For) -> dict[Buffer, list[tuple[Site, _Place | None]]]:
     return {buffer: [(site, _place(site, loop, backwards)) for site in sites] for buffer, sites in found}
 
 
+def has_halo(loop: For) -> bool:
+    """Whether it reads a row at several offsets from its position, as a filter does."""
+    places = ({place for _, place in placed if place} for placed in _placed(loop).values())
+    return any(len(each) > len({place.others for place in each}) for each in places)
+
+
 def in_loop(loop: For, shared: Collection[Buffer] = ()) -> dict[Hashable, Row]:
     """The rows of tensors that can be read before a run of its iterations, and written after it."""
     rows: dict[Hashable, Row] = {}
