@@ -9,6 +9,7 @@ import torch
 import workload_inputs
 from torch import Tensor
 
+import opwright as ow
 from opwright.tools import traffic
 
 Square = Annotated[Tensor, "n n"]
@@ -45,10 +46,10 @@ def test_explain_gives_the_counts():
 SCANS = "run n on teams of 8, 32 side by side"
 SCHEDULES = {
     "recurrence": ([SCANS, "sweep t with 8, 8 at a time"], [SCANS, "checkpoint t every 64 for t.2"]),
-    "selective_scan": ([SCANS, "sweep t with 8, 4 at a time"], [SCANS, "checkpoint t every 32 for t.2"]),
+    "selective_scan": ([SCANS, "sweep t with 8, 4 at a time"], [SCANS, "checkpoint t every 32 for t.2, caching dt and x"]),
     "rms_norm": (["sweep j with 32, 4 at a time, in 8 strips"], ["sweep j with 128, 4 at a time, in 2 strips"]),
     "cross_entropy": (["sweep j with 1024, 4 at a time, in 8 strips"], ["sweep j with 128, 4 at a time"]),
-    "causal_conv": (["sweep t with 32"], ["sweep t with 32, updating x_row in step"]),
+    "causal_conv": (["sweep t with 32"], ["sweep t with 32"]),
     "soft_dtw": (["skew i.2, j.2"], ["skew i.2, j.2", "skew i.3, j.3"]),
 }
 
@@ -63,13 +64,34 @@ def test_the_examples_schedules(name):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", ["recurrence", "rms_norm", "cross_entropy", "causal_conv"])
+@pytest.mark.parametrize("name", ["recurrence", "selective_scan", "rms_norm", "cross_entropy", "causal_conv"])
 def test_the_examples_come_close_to_the_least_traffic(toolkit, name):
     op = getattr(loops, name)
     args = traffic.with_defaults(op, *loop_inputs.arguments(name, scale=16))
     for counts in traffic.count(op, *args).values():
         assert counts.moved <= 1.5 * counts.least and counts.threads >= 65536 and counts.atomics < counts.elements / 100
     assert [(each.spills, each.local) for each in traffic.resources(op, *args).values()] == [(0, 0)] * 2
+
+
+def test_cross_entropy_moves_each_long_row_once_in_bfloat16(lib):
+    body = """
+    if (target(i) < 0) return;
+    T top = -INFINITY, total = 0;
+    for (int j = 0; j < m; ++j) top = max(top, x(i, j));
+    for (int j = 0; j < m; ++j) total += exp(x(i, j) - top);
+    out(i) = log(total) + top - x(i, target(i));"""
+
+    @lib.loop(body, over={"i": "n"})
+    def op(x: Annotated[Tensor, "n m"], target: Annotated[Tensor, "n", torch.int64]) -> Annotated[Tensor, "n"]: ...
+
+    x, target = torch.randn(8, 40_000).bfloat16(), torch.tensor([-100, 39_999, 20_000, 0, 1, 2, 3, 4])
+    x[1, :9000] = x[2, 30_000:] = x[3] = -torch.inf
+    with ow.emulate_cuda():
+        found = op(x.requires_grad_(), target)
+        found = found, *torch.autograd.grad(found.sum(), x)
+    exact = torch.nn.functional.cross_entropy(x.float(), target, reduction="none")
+    torch.testing.assert_close(found, (exact.bfloat16(), *torch.autograd.grad(exact.sum(), x)), equal_nan=True)
+    assert all(each.moved < 1.1 * each.least for each in traffic.count(op, x, target).values())
 
 
 @pytest.mark.slow

@@ -5,6 +5,7 @@ import functools
 import itertools
 from typing import Annotated
 
+import loops
 import pytest
 import torch
 import workload_inputs
@@ -100,6 +101,17 @@ def test_bfloat16_moves_in_packets_and_is_rounded_once(lib, cuda_device, monkeyp
         wide = [each.detach().double().requires_grad_() for each in args]
         found, exact = ((op(*each), *torch.autograd.grad(op(*each), each, each[1].detach())) for each in (args, wide))
         assert_close(found, exact, rtol=2**-7, atol=0.02, check_dtype=False)
+
+
+@pytest.mark.slow
+def test_a_scan_with_cached_rows_and_assigned_copies(cuda_device):
+    shapes = [(64, 70, 100)] * 2 + [(100, 16)] + [(64, 70, 16)] * 2
+    x, dt, a, b, c = (torch.rand(shape, device=cuda_device) for shape in shapes)
+    x[:, :3] = 0  # so some sums are zero
+    args = [each.requires_grad_() for each in (x, dt, -a, b, c)]
+    assert "caching dt and x" in str([*map(str, traffic.compiled(loops.selective_scan, *args)[1].schedule)])
+    found, exact = (forward_backward(op, *args)() for op in (loops.selective_scan, loops.selective_scan.reference))
+    assert_close(found, exact, rtol=1e-4, atol=1e-3)
 
 
 def test_a_parallel_scan_is_as_accurate_as_a_serial_one(lib, cuda_device):

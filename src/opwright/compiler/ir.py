@@ -228,6 +228,7 @@ class Share(NamedTuple):
     axes: tuple[int, ...]  # of the launch: tasks that differ along these may reach one element
     combine: str
     across_lanes: bool = False  # on CUDA, tasks that run side by side add up their terms, and one of them stores that
+    is_written_once: bool = False  # on CUDA; see schedule/cuda/copies.py
 
 
 class Launch(NamedTuple):

@@ -51,7 +51,7 @@ from opwright.compiler.schedule import (
 from opwright.compiler.schedule.choose import Target
 from opwright.compiler.schedule.cuda import checkpoints as cuda_checkpoints
 from opwright.compiler.schedule.cuda import choose as choose_for_cuda
-from opwright.compiler.schedule.cuda import gathers, integers, placement, single_writes, teams, wavefronts
+from opwright.compiler.schedule.cuda import copies, gathers, integers, long_rows, placement, single_writes, teams, wavefronts
 from opwright.compiler.schedule.cuda import steps as cuda_steps
 from opwright.compiler.schedule.steps import Schedule
 from opwright.compiler.simplify import hoisting, online_sums, peeling, rotations, scalars, unrolling, updates
@@ -168,7 +168,7 @@ def lower(procedure: Procedure, options: Options, known: Sizes, has_short_rows: 
         promotion.promote,
         *([] if options.target.on_cpu else [single_writes.merge_points]),
         _with(accumulation.localise, narrow=options.narrow, prefers_rows=options.target.on_cpu or has_short_rows),
-        *([] if options.target.on_cpu else [single_writes.fill_skipped]),
+        *([] if options.target.on_cpu else [single_writes.fill_skipped, _with(long_rows.tile, known=known)]),
         branches.flatten,
         *([long_sums.compensate_running] if options.target.on_cpu else []),  # a GPU may scan them in parallel
         _with(claims.as_loops, is_forward=not options.path),
@@ -216,7 +216,7 @@ def apply_for_cuda(procedure: Procedure, schedule: cuda_steps.Schedule, known: S
     def chosen(*kinds: type) -> list[Any]:
         return [step for step in schedule if isinstance(step, kinds)]
 
-    endless = polling.endless(procedure)
+    endless, written_once = polling.endless(procedure), copies.written_once(procedure, chosen(steps.Tasks))
     return _run(
         procedure,
         long_sums.compensate_ordered,
@@ -228,7 +228,7 @@ def apply_for_cuda(procedure: Procedure, schedule: cuda_steps.Schedule, known: S
         promotion.promote,
         dead_code.remove,
         fusion.fuse,
-        _with(teams.apply, steps=chosen(cuda_steps.Team, cuda_steps.Sweep)),
+        _with(teams.apply, steps=chosen(cuda_steps.Team, cuda_steps.Sweep), written_once=written_once),
         _with(long_sums.compensate, known=known),
         _with(polling.insert, labels=endless),
         dead_code.remove,

@@ -27,7 +27,7 @@ Tensor make_copies(Call& call, const abi::Tasks& tasks, abi::Share& share) {
   Tensor memory = call.allocate_scratch({&count, 1}, share.item_bytes);
   share.others = memory.data;
   if (call.target() != Target::cpu) {
-    fill_with_zeros(memory);
+    if (!share.assigns) fill_with_zeros(memory);
   } else {
     const auto by_size = share.item_bytes == 8   ? fill<uint64_t>
                          : share.item_bytes == 4 ? fill<uint32_t>

@@ -23,14 +23,20 @@ class CudaPlan {
 
   void choose() {
     tasks_.turns = tasks_.takes_turns && must_be_deterministic() ? tasks_.team : 1;
+    choose_chunks();
+    for (int32_t s = 0; s < tasks_.share_count; ++s) tasks_.shares[s].assigns = can_assign(tasks_.shares[s]);
+  }
+
+ private:
+  void choose_chunks() {
     // Each copy is zeroed, read, written and read again, so the copies get a small part of the call's bytes.
     while (cut(larger(4 << 20, bytes_ / 16)), is_held_back_by_copies()) {
+      if (cut_for_assigning(bytes_ / 4)) return;
       if (must_be_deterministic()) return cut(larger(256 << 20, bytes_));
       largest_with_copies()->atomic = true;
     }
   }
 
- private:
   // With `busy_threads` an H100 nears its bandwidth. Copies are made for up to twice as many.
   static constexpr int64_t max_threads = 1 << 22, busy_threads = 1 << 16, pool_bytes_per_task = 1 << 14;
 
@@ -97,6 +103,24 @@ class CudaPlan {
     }
     if (cheapest >= 0) set_chunks(cheapest, allowed(cheapest, 2 * tasks_.chunks[cheapest]));
     return cheapest >= 0;
+  }
+
+  bool can_assign(const abi::Share& share) const {
+    for (int32_t axis = 0; axis < tasks_.axes; ++axis) {
+      const int64_t whole = share.across_lanes ? most_chunks(axis) : tasks_.counts[axis];
+      if (share.axes >> axis & 1 && tasks_.chunks[axis] != whole) return false;
+    }
+    return has_copies(share) && share.is_written_once;
+  }
+
+  // A copy that is assigned is only written and read, so such copies may be larger. Returns whether all can be.
+  bool cut_for_assigning(double budget) {
+    for (int32_t axis = 0; axis < tasks_.axes; ++axis) set_chunks(axis, allowed(axis, INT64_MAX));
+    for (int32_t s = 0; s < tasks_.share_count; ++s) {
+      if (has_copies(tasks_.shares[s]) && !can_assign(tasks_.shares[s])) return false;
+      budget -= copy_bytes(tasks_.shares[s]);
+    }
+    return budget >= 0;
   }
 
   bool is_held_back_by_copies() const {

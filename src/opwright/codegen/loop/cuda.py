@@ -48,8 +48,9 @@ class CudaPrinter(Printer):
                 self.line(line)
             fields = launch.team, launch.lanes, takes_turns, has_pool, "layout.workspace_bytes"
             self.describe_tasks(loop, *(str(each).lower() for each in fields))
-            for i in (i for i, share in enumerate(launch.shares) if share.across_lanes):
-                self.line(f"shares[{i}].across_lanes = true;")
+            for i, share in enumerate(launch.shares):
+                for flag in (each for each in ("across_lanes", "is_written_once") if getattr(share, each)):
+                    self.line(f"shares[{i}].{flag} = true;")
             with self.function.braces("loop::launch(work, tasks, [&]", end=");"):
                 arguments = ", ".join((f"loop::Plan<{axes}>(tasks)", *kernel.parameters.values()))
                 self.line(f"loop::start({name}<S, T>, tasks, layout, {arguments});")

@@ -207,7 +207,7 @@ class Printer:
         """Declares `tasks`, and `shares` if there are any."""
         launch, tasks = loop.launch, loop.count
         assert launch and launch.work and tasks
-        for i, (buffer, axes, combine, _) in enumerate(launch.shares):
+        for i, (buffer, axes, combine, *_) in enumerate(launch.shares):
             start = ir.constant(0, buffer.type) if combine == "add" else identity(combine, buffer.type)
             fields = f"{self.size(buffer)}, {sum(1 << axis for axis in axes)}, {self.storage(buffer)}({self[start]})"
             share = f"loop::share<{operations.combiner(combine)}>({self.pointer(buffer)}, {fields})"

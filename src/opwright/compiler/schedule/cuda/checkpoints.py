@@ -8,13 +8,14 @@ for t backwards: use(tape[t])    ->    for chunk backwards:
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from typing import NamedTuple
 
 from opwright.compiler import dependence, ir, ranges, reductions
 from opwright.compiler.copier import Copier
 from opwright.compiler.folding import identity
 from opwright.compiler.ir import ONE, Block, Buffer, For, Procedure, Role, Statement, Store, Value
+from opwright.compiler.schedule.cuda import rows
 from opwright.compiler.schedule.cuda.rows import unclamped
 from opwright.compiler.schedule.cuda.steps import Checkpoint
 from opwright.compiler.terms import Term
@@ -54,6 +55,12 @@ def _passes(sites: list[ir.Site], forward: For, reverse: For) -> bool:
     )
 
 
+def cacheable(pair: Pair) -> dict[Hashable, rows.Row]:
+    """The rows of inputs that each step of both loops reads, at its place on the tape."""
+    is_aligned = not rows.is_backwards(pair.forward) and rows.is_backwards(pair.reverse)
+    return {key: row for key, row in rows.in_loop(pair.forward).items() if is_aligned and not row.guards}
+
+
 def _mirrored(loop: For) -> ranges.Linear:
     assert loop.count
     return ranges.combine(ranges.terms(loop.count), {ONE: 1, loop.index: 1}, 1, -1)
@@ -74,6 +81,8 @@ class _Checkpoints(Copier):
         self._tapes = {tape for pair in pairs for tape in pair.tapes}
         self._kept: dict[For, list[tuple[Buffer, Value]]] = {}
         self._slot: dict[Buffer, Value | None] = {}  # where this iteration is on each short tape
+        self._caches: dict[Statement, Buffer] = {}  # by load
+        self._position = ONE  # of this iteration, along the scan
 
     def allocate(self, buffer: Buffer) -> None:
         if buffer not in self._tapes:
@@ -86,6 +95,8 @@ class _Checkpoints(Copier):
             self.builder.store(self.buffers[store.buffer], [slot], self[store.value])
 
     def load(self, load: Value) -> Value:
+        if load in self._caches:
+            return self.builder.load(self._caches[load], [self._position])
         slot = self._slot.get(load.attribute)
         return self.builder.load(self.buffers[load.attribute], [slot]) if slot else super().load(load)
 
@@ -101,8 +112,25 @@ class _Checkpoints(Copier):
         self.values[statement.iterations] = count.max(0).value
         return None
 
+    def _fill_caches(self, pair: Pair, step: Checkpoint, count: Term) -> None:
+        builder, backwards = self.builder, rows.in_loop(pair.reverse)
+        found = {key: row for key, row in cacheable(pair).items() if row.buffer.name in step.cached}
+        arrays = [
+            builder.allocate(f"{row.buffer.name}_row", row.buffer.type, [count.max(0).value], Role.ROW)
+            for row in found.values()
+        ]
+        with builder.loop(count.value, pair.forward.index.name) as loop:
+            loop.label, self.values[pair.forward.index] = step.fill, loop.index
+            for (key, row), array in zip(found.items(), arrays, strict=True):
+                self.block(Block(statements=dependence.slice_of(pair.forward.body, row.sites[0].index)))
+                builder.store(array, [loop.index], builder.load(row.buffer, self.each(row.sites[0].index)))
+                sites = [*row.sites, *(backwards[key].sites if key in backwards else ())]
+                self._caches.update({site.statement: array for site in sites})
+
     def _forward(self, pair: Pair, step: Checkpoint, count: Term, chunks: Term) -> list[Value]:
         builder, source = self.builder, pair.forward
+        if step.cached:
+            self._fill_caches(pair, step, count)
         # One array for each type, as each would take registers for its address.
         types = [each.value.type for each in source.carried]
         shapes = {type: [chunks.value, ir.constant(types.count(type))] for type in types}
@@ -163,7 +191,7 @@ class _Checkpoints(Copier):
             loop.label, is_reverse = label, source is pair.reverse
             slot = length - 1 - loop.index if is_reverse else length.like(loop.index)
             index = first.like(self[source.count or ONE]) - 1 - (first + slot) if is_reverse else first + slot
-            self.values[source.index] = index.value
+            self.values[source.index], self._position = index.value, (first + slot).value
             self._slot.update(dict.fromkeys(pair.tapes, None if label == pair.forward.label else slot.value))
             copies = self.carry(loop, source.carried, starts)
             self.block(source.body)

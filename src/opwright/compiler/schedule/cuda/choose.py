@@ -16,7 +16,7 @@ from opwright.compiler import dependence, ir, sizes
 from opwright.compiler.builder import Builder
 from opwright.compiler.ir import DOUBLE, Block, Buffer, For, Procedure, Role, Statement, Value
 from opwright.compiler.schedule import tasks
-from opwright.compiler.schedule.cuda import checkpoints, conflicts, cost, integers, linear, rows, sweeps
+from opwright.compiler.schedule.cuda import checkpoints, conflicts, cost, integers, linear, long_rows, rows, sweeps
 from opwright.compiler.schedule.cuda.steps import Checkpoint, Schedule, ShortIntegers, Skew, Sweep, Team
 from opwright.compiler.schedule.steps import Reorder, Tasks
 from opwright.compiler.sizes import Sizes
@@ -25,11 +25,11 @@ _LONG_LOOP = 2**19  # operations, for a loop that is launched again and again
 _COUNTS = ((4, 2), (16, 8), (64, 32), (512, 256), (8192, 2048), (math.inf, 32768))  # a limit, and the guess below it
 _ITEMS = ((2**4, 4), (2**8, 2**6), (2**12, 2**10), (2**14, 2**12), (2**16, 2**14), (math.inf, 2**18))
 _USUAL_ITEMS = 2**14
-_MAX_ROW = 2**15  # elements that a block can hold in registers
 _MAX_SHARED_ROW = 2**13
 _MAX_STATES, _MAX_SCAN_THREADS = 16, 32
 _TAPE_REGISTERS = 64
 _HALO_RUN = 16
+_CACHED_ELEMENTS = 2**14  # of a scan's inputs, in one block
 _MAX_RUN_CODE = 600  # statements, times the run
 
 
@@ -153,16 +153,20 @@ class Chooser:
 
     def estimate(self, count: Value | None) -> int:
         count = count and rows.unclamped(count)
+        if count and long_rows.is_tile(count):
+            return long_rows.TILE
         if count and count.number is None and self.sizes.is_large and sizes.is_known(count):
             return self._guess(count, _COUNTS)
         return self.sizes.estimate(count) if count is None or count.is_invariant else sizes.USUAL
 
     def capacity(self, count: Value) -> int | None:
         """A power of two that the count does not exceed, if a block can hold that many elements."""
-        limits = (2**power for power in range(5, _MAX_ROW.bit_length()))
+        if long_rows.is_tile(count):
+            return long_rows.TILE
+        limits = (2**power for power in range(5, long_rows.MAX_ROW.bit_length()))
         if count.number is not None:
             return next((limit for limit in limits if count.number <= limit), None)
-        is_short = sizes.is_known(count) and self.sizes.falls_below(count, _MAX_ROW + 1)
+        is_short = sizes.is_known(count) and self.sizes.falls_below(count, long_rows.MAX_ROW + 1)
         return next(limit for limit in limits if self.sizes.falls_below(count, limit + 1)) if is_short else None
 
 
@@ -431,7 +435,15 @@ class _Plan:
         )
         again = self._swept(forward, steps[0], skip=tapes) - self._swept(forward, steps[0], skip=_Everything())
         chunks = self.chooser.estimate(forward.count) / checkpoint.steps
-        yield Option(total - again + chunks * len(tapes) * 8 * self.model.sector / threads, [checkpoint, *steps])
+        total += chunks * len(tapes) * 8 * self.model.sector / threads - again
+        yield Option(total, [checkpoint, *steps])
+        own = [row for row in checkpoints.cacheable(pair).values() if not self.lane_values.isdisjoint(row.sites[0].index)]
+        if own and is_shared and self.layout.lanes > 1 and forward.count and sizes.is_known(forward.count):
+            room = _CACHED_ELEMENTS // (len(own) * self.layout.lanes)
+            if self.chooser.sizes.falls_below(forward.count, room + 1):
+                cached = checkpoint._replace(cached=tuple(dict.fromkeys(row.buffer.name for row in own)))
+                saved = len(own) * self.chooser.estimate(forward.count) / threads * self.model.sector
+                yield Option(total - saved, [cached, Sweep(cached.fill, threads, run), *steps])
 
     def _with_rows(self, block: Block, option: Option) -> Option:
         """Keeps in registers the rows that several sweeps of this block walk, where they fit."""

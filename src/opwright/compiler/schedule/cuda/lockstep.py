@@ -15,6 +15,7 @@ from collections.abc import Callable
 from opwright.compiler import dependence, ir
 from opwright.compiler.copier import Copier
 from opwright.compiler.ir import TRUE, Action, Block, For, If, Procedure, Statement, Store, Value
+from opwright.compiler.operations import OPERATIONS
 
 
 def converge(procedure: Procedure) -> Procedure:
@@ -26,18 +27,18 @@ class _Converge(Copier):
     def __init__(self, source: Procedure) -> None:
         super().__init__(source)
         self._mask = TRUE
-        self._summed: set[ir.Buffer] = set()  # in this launch, across the lanes
+        self._summed: dict[ir.Buffer, ir.Share] = {}  # in this launch, across the lanes
         self._has_lanes = False
         self._own: set[Value | ir.Buffer] = set()  # the integers by which a thread knows its own part of a sweep
 
     def body(self, source: For, loop: For) -> None:
         if launch := source.launch:
-            self._summed = {share.buffer for share in launch.shares if share.across_lanes}
+            self._summed = {share.buffer: share for share in launch.shares if share.across_lanes}
             self._has_lanes = launch.lanes > 1
             ranks = [each for each in ir.walk(source) if isinstance(each, Value) and each.op == "team_rank"]
             self._own = dependence.dependents(source.body, ranks, _is_arithmetic)
         super().body(source, loop)
-        self._summed = set() if launch else self._summed
+        self._summed = {} if launch else self._summed
 
     def _is_collective(self, statement: Statement) -> bool:
         if isinstance(statement, Store):
@@ -50,7 +51,10 @@ class _Converge(Copier):
         if isinstance(statement, If) and is_together and not self._is_uniform(statement.condition):
             self._predicate(statement)
         elif isinstance(statement, Store) and is_together:
-            value = builder.emit("select", self._mask, self[statement.value], ir.constant(0, statement.value.type))
+            value, type = self[statement.value], statement.value.type
+            if self._summed[statement.buffer].is_written_once:  # only a thread with no work may give -0.0
+                value = builder.emit("add", value, ir.constant(0, type))
+            value = builder.emit("select", self._mask, value, ir.constant(-0.0, type))
             builder.store(self.buffer(statement.buffer), self.each(statement.index), value, "add")
         elif self._mask is TRUE or is_together or isinstance(statement, ir.Allocate) or _is_pure(statement):
             super().statement(statement)
@@ -74,11 +78,34 @@ class _Converge(Copier):
 
         def arm(block: Block, holds: Value) -> list[Value]:
             self._mask = emit("and", outer, holds)
-            return self.arm(source, block)
+            return self.arm(source, Block(statements=_just_in_time(block.statements), yields=block.yields))
 
         pairs = zip(arm(source.then, condition), arm(source.otherwise, emit("not", condition)), strict=True)
         self._mask = outer
         self.after_branch(source, [emit("select", condition, a, b) for a, b in pairs])
+
+
+def _just_in_time(statements: list[Statement]) -> list[Statement]:
+    """Moves each math function down to the first statement that needs it, which frees registers.
+
+    ptxas cannot do so, since it moves nothing across the guards of the statements between.
+    """
+    ordered: list[Statement] = []
+    waiting: dict[Value, None] = {}
+
+    def place(statement: Statement) -> None:
+        for value in (value for each in ir.walk(statement) for value in ir.operands(each) if value in waiting):
+            del waiting[value]
+            place(value)
+        ordered.append(statement)
+
+    for statement in statements:
+        if isinstance(statement, Value) and statement.op in OPERATIONS and not OPERATIONS[statement.op].is_pinned:
+            if OPERATIONS[statement.op].simd != "native" or not waiting.keys().isdisjoint(statement.args):
+                waiting[statement] = None
+                continue
+        place(statement)
+    return [*ordered, *waiting]
 
 
 def _is_arithmetic(value: Value) -> bool:

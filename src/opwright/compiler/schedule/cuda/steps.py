@@ -52,13 +52,18 @@ class Checkpoint(NamedTuple):
     loop: str
     reverse: str
     steps: int
+    cached: tuple[str, ...] = ()  # inputs whose rows the loop `fill` first copies, so that they are read only once
+
+    @property
+    def fill(self) -> str:
+        return f"{self.loop}.fill"
 
     @property
     def again(self) -> str:
         return f"{self.loop}.again"
 
     def __str__(self) -> str:
-        return f"checkpoint {self.loop} every {self.steps} for {self.reverse}"
+        return f"checkpoint {self.loop} every {self.steps} for {self.reverse}" + f", caching {' and '.join(self.cached)}" * bool(self.cached)
 
 
 class Skew(NamedTuple):

@@ -7,7 +7,7 @@ what all of them see, and they wait for each other where barriers.py says.
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 
 from opwright.compiler import dead_code, dependence, ir, reductions
 from opwright.compiler.folding import identity
@@ -36,9 +36,9 @@ from opwright.compiler.schedule.cuda.steps import Sweep, Team
 _MAX_COPIED = 64  # elements of an array of which each thread has a copy
 
 
-def apply(procedure: Procedure, steps: Sequence[Team | Sweep]) -> Procedure:
+def apply(procedure: Procedure, steps: Sequence[Team | Sweep], written_once: Container[str] = ()) -> Procedure:
     """The reductions must be marked."""
-    return lockstep.converge(dead_code.remove(_Teams(procedure, steps).run())) if steps else procedure
+    return lockstep.converge(dead_code.remove(_Teams(procedure, steps, written_once).run())) if steps else procedure
 
 
 def _item_loops(launch: For) -> list[For]:
@@ -47,8 +47,9 @@ def _item_loops(launch: For) -> list[For]:
 
 
 class _Teams(sweeps.Sweeper):
-    def __init__(self, source: Procedure, steps: Sequence[Team | Sweep]) -> None:
+    def __init__(self, source: Procedure, steps: Sequence[Team | Sweep], written_once: Container[str]) -> None:
         super().__init__(source)
+        self._written_once = written_once
         self._teams = {step.loop: step for step in steps if isinstance(step, Team)}
         self._sweeps = {
             loop: s for s in steps if isinstance(s, Sweep) for loop in source.loops() if loop.label == s.loop
@@ -87,6 +88,7 @@ class _Teams(sweeps.Sweeper):
             else copy
             for share, copy in zip(source.launch.shares, launch.shares, strict=True)
         ]
+        shares = [share._replace(is_written_once=share.buffer.name in self._written_once) for share in shares]
         return launch._replace(team=team.threads, lanes=team.lanes, shares=tuple(shares))
 
     def _lane_values(self, launch: For) -> set[Value | Buffer]:

@@ -22,8 +22,10 @@ struct Share {
   uint64_t identity;  // the bits that each element of a copy starts as, on the CPU. On CUDA they are zero
   void (*merge)(void* into, const void* from, int64_t count);  // on the CPU
   bool across_lanes = false;                                   // on CUDA, the tasks that run side by side have one copy
+  bool is_written_once = false;  // on CUDA, the items at one place along `axes` add once to each element
 
   // Set by the runtime.
+  bool assigns = false;  // each copy has one such place, so the additions assign, and the copies need no zeros
   int64_t copies = 1;
   void* others = nullptr;        // the copies after the first
   int64_t steps[max_axes] = {};  // a task's copy is the sum over axes of its chunk times this

@@ -14,7 +14,15 @@ struct Array {
   __device__ S* operator+(int64_t i) const { return data + i * stride; }
 };
 
-constexpr int64_t max_shared_bytes = 64 * 1024;  // every GPU since Volta gives a block this much
+// Every GPU since Volta gives a block 64 KiB. A large block may take up to twice that, where there is more.
+inline bool fits_shared_memory(int64_t bytes, int threads) {
+  if (bytes <= 64 * 1024) return true;
+  if (bytes > 128 * 1024 || threads < 256) return false;
+  int device = 0, capacity = 0;
+  cudaGetDevice(&device);
+  cudaDeviceGetAttribute(&capacity, cudaDevAttrMaxSharedMemoryPerBlockOptin, device);
+  return bytes <= capacity;
+}
 
 // Where one array of every task lies.
 struct Slot {
@@ -31,7 +39,7 @@ struct Layout {
   template <class S>
   Slot for_team(int64_t count) {
     const int64_t size = bytes<S>(size_product(count, Team::tasks));
-    if (shared_bytes + size > max_shared_bytes) return in_workspace<S>(count, count);
+    if (!fits_shared_memory(shared_bytes + size, Team::block)) return in_workspace<S>(count, count);
     return {(shared_bytes += size) - size, count, true};
   }
 
@@ -53,8 +61,7 @@ __device__ Array<S> of_team(const Slot& slot, const Plan<Axes>& plan, const Task
   S* const all = reinterpret_cast<S*>(slot.is_on_chip ? ow::shared<char>() + slot.offset
                                                       : plan.workspace + slot.offset * plan.tasks);
   const int64_t own = slot.is_on_chip ? task.slot : task.number;
-  if constexpr (Team::lanes == 1) return {all + own * slot.count, 1};
-  return {all + own, uint32_t(slot.is_on_chip ? Team::tasks : plan.tasks)};
+  return {all + own / Team::lanes * Team::lanes * slot.count + own % Team::lanes, Team::lanes};
 }
 
 template <class S, int Axes, class Team>

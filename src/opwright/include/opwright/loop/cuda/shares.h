@@ -11,13 +11,13 @@ struct Shared {
   S *data, *others;
   int64_t numel;
   uint32_t steps[Axes];
-  bool atomic;
+  bool atomic, assigns;
 
   explicit Shared(const abi::Share& share)
       : data(static_cast<S*>(share.data)),
         others(static_cast<S*>(share.others)),
         numel(share.numel),
-        atomic(share.atomic) {
+        atomic(share.atomic), assigns(share.assigns) {
     for (int i = 0; i < Axes; ++i) steps[i] = uint32_t(share.steps[i]);
   }
 
@@ -33,14 +33,16 @@ struct Shared {
   template <class Combine, class E>
   __device__ void update(const char* name, S* element, E value, OW_LINE) const {
     if (atomic) return write_atomically<Combine>(name, element, value, line);
+    if (assigns) return write<Assign>(others ? "copies" : name, element, value, line);
     write<Combine>(others ? "copies" : name, element, value, line);
   }
 
-  // A lane with nothing to add gives zero. If all do, the element need not exist.
+  // A lane with nothing to add gives -0.0. If all do, the element need not exist.
   template <class E>
   __device__ void add_across_lanes(const char* name, S* element, E value, OW_LINE) const {
     value = Task<1, Team<1, 1>>::across<warp_threads>(value, Add(), ~0u);
-    if (threadIdx.x % warp_threads == 0 && value != 0) update<Add>(name, element, value, line);
+    const bool is_due = value != 0 || (assigns && !loop::signbit(value));
+    if (threadIdx.x % warp_threads == 0 && is_due) update<Add>(name, element, value, line);
   }
 };
 
