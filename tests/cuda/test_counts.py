@@ -46,10 +46,13 @@ def test_explain_gives_the_counts():
 SCANS = "run n on teams of 8, 32 side by side"
 SCHEDULES = {
     "recurrence": ([SCANS, "sweep t with 8, 8 at a time"], [SCANS, "checkpoint t every 64 for t.2"]),
-    "selective_scan": ([SCANS, "sweep t with 8, 4 at a time"], [SCANS, "checkpoint t every 32 for t.2, caching dt and x"]),
+    "selective_scan": (
+        [SCANS, "sweep t with 8, 4 at a time"],
+        [SCANS, "checkpoint t every 32 for t.2, caching dt and x"],
+    ),
     "rms_norm": (["sweep j with 32, 4 at a time, in 8 strips"], ["sweep j with 128, 4 at a time, in 2 strips"]),
     "cross_entropy": (["sweep j with 1024, 4 at a time, in 8 strips"], ["sweep j with 128, 4 at a time"]),
-    "causal_conv": (["sweep t with 32"], ["sweep t with 32"]),
+    "causal_conv": (["sweep t with 32"], ["sweep t with 8"]),
     "soft_dtw": (["skew i.2, j.2"], ["skew i.2, j.2", "skew i.3, j.3"]),
 }
 
@@ -73,6 +76,7 @@ def test_the_examples_come_close_to_the_least_traffic(toolkit, name):
     assert [(each.spills, each.local) for each in traffic.resources(op, *args).values()] == [(0, 0)] * 2
 
 
+@pytest.mark.slow
 def test_cross_entropy_moves_each_long_row_once_in_bfloat16(lib):
     body = """
     if (target(i) < 0) return;

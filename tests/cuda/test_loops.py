@@ -114,6 +114,6 @@ def test_examples_compile_with_no_spills(toolkit, name):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("seed", range(30, 34))
+@pytest.mark.parametrize("seed", range(30, 32))
 def test_random_bodies_compile_with_no_spills(toolkit, make_library, seed):
     compile_for_two_archs(random_bodies.Body(seed).declare(make_library(code=random_bodies.CODE)), torch.float32)

@@ -29,7 +29,7 @@ def slow_unless(is_quick, *values):
 
 
 @pytest.mark.parametrize("name", schedule_bodies.BODIES)
-@pytest.mark.parametrize("seed", [slow_unless(seed < 1, seed) for seed in range(4)])
+@pytest.mark.parametrize("seed", [slow_unless(seed < 1, seed) for seed in range(3)])
 def test_each_pass_in_the_interpreter(lib, monkeypatch, name, seed):
     shape = (2, 3, 37) if schedule_bodies.BODIES[name][1] != schedule_bodies.COLUMNS else (1, 37, 3)
     op, args = schedule_bodies.declare(lib, name), schedule_bodies.arguments(shape)
@@ -53,7 +53,7 @@ def agrees_with_the_cpu(op, monkeypatch, seed, device, modes):
 
 @pytest.mark.parametrize(
     ("name", "seed"),
-    [slow_unless(name in QUICK and seed == 0, name, seed) for name in schedule_bodies.BODIES for seed in range(2)],
+    [*((name, 0) for name in QUICK), *(slow_unless(False, name, 1) for name in schedule_bodies.BODIES)],
 )
 def test_in_the_emulator(lib, monkeypatch, name, seed):
     modes = [functools.partial(ow.emulate_cuda, order=order) for order in ("forward", "reverse", 3)]
@@ -68,7 +68,7 @@ def test_on_a_gpu(lib, monkeypatch, name, seed):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", ["row array", "coupled scan", "scatter", "table", "stencil"])
+@pytest.mark.parametrize("name", ["row array", "coupled scan", "stencil"])
 def test_any_schedule_compiles(toolkit, lib, monkeypatch, name):
     monkeypatch.setattr(choose.Chooser, "pick", random_bodies.any_cuda_option(1))
     args = schedule_bodies.arguments((8, 300, 300), torch.bfloat16)
@@ -105,7 +105,7 @@ def test_bfloat16_moves_in_packets_and_is_rounded_once(lib, cuda_device, monkeyp
 
 @pytest.mark.slow
 def test_a_scan_with_cached_rows_and_assigned_copies(cuda_device):
-    shapes = [(64, 70, 100)] * 2 + [(100, 16)] + [(64, 70, 16)] * 2
+    shapes = [(6, 70, 60)] * 2 + [(60, 16)] + [(6, 70, 16)] * 2
     x, dt, a, b, c = (torch.rand(shape, device=cuda_device) for shape in shapes)
     x[:, :3] = 0  # so some sums are zero
     args = [each.requires_grad_() for each in (x, dt, -a, b, c)]

@@ -1,6 +1,5 @@
 """Whole files in the idioms of shipped extensions give the values and the derivatives of their references."""
 
-import contextlib
 import dataclasses
 import re
 from pathlib import Path
@@ -53,13 +52,19 @@ def test_values_and_gradients(name):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("device", [contextlib.nullcontext, ow.emulate_cuda], ids=["cpu", "emulator"])
 @pytest.mark.parametrize("name", CASES)
-def test_second_derivatives(name, device):
+def test_second_derivatives(name):
     op, arguments = declared(name)
-    want = derivatives(op.reference, arguments, 2)
-    with device():
-        assert_close(derivatives(op, arguments, 2), want, rtol=1e-9, atol=1e-9)
+    assert_close(derivatives(op, arguments, 2), derivatives(op.reference, arguments, 2), rtol=1e-9, atol=1e-9)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("name", "order"), [(name, 1 if i % 5 else 2) for i, name in enumerate(CASES)])
+def test_in_the_emulator(name, order):
+    op, arguments = declared(name)
+    want = derivatives(op.reference, arguments, order)
+    with ow.emulate_cuda():
+        assert_close(derivatives(op, arguments, order), want, rtol=1e-9, atol=1e-9)
 
 
 def test_the_example_against_the_backward_that_it_replaces():

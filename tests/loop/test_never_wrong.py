@@ -227,7 +227,7 @@ def test_a_cumulative_sum_keeps_its_precision(lib, target, body):
 @pytest.mark.parametrize(
     "step",
     [
-        "T k = max(top, v), old = exp(top - k), now = exp(v - k); s = s * old + now; a = old * a + now * w(j); top = k;",
+        "T k = max(top, v), old = exp(top - k), now = exp(v - k); s = s * old + now; a = old * a + now * u; top = k;",
         "if (v > top) s = s * exp(top - v) + 1, a = a * exp(top - v) + u, top = v; "
         "else s += exp(v - top), a += u * exp(v - top);",
     ],

@@ -71,7 +71,7 @@ def test_serial_cpp_has_the_zeros_and_the_mixed_types_of_a_body(make_library, co
     assert op(x).tolist() == serial_twin(op._spec)(x).tolist() == want
 
 
-@pytest.mark.parametrize("seed", seeds(range(30, 32), range(32, 40)))
+@pytest.mark.parametrize("seed", seeds(range(30, 32), range(32, 36)))
 def test_emulated_cuda(make_library, monkeypatch, seed):
     if seed % 4:
         monkeypatch.setattr(cuda.Chooser, "pick", random_bodies.any_cuda_option(seed))

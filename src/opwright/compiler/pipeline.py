@@ -51,7 +51,16 @@ from opwright.compiler.schedule import (
 from opwright.compiler.schedule.choose import Target
 from opwright.compiler.schedule.cuda import checkpoints as cuda_checkpoints
 from opwright.compiler.schedule.cuda import choose as choose_for_cuda
-from opwright.compiler.schedule.cuda import copies, gathers, integers, long_rows, placement, single_writes, teams, wavefronts
+from opwright.compiler.schedule.cuda import (
+    copies,
+    gathers,
+    integers,
+    long_rows,
+    placement,
+    single_writes,
+    teams,
+    wavefronts,
+)
 from opwright.compiler.schedule.cuda import steps as cuda_steps
 from opwright.compiler.schedule.steps import Schedule
 from opwright.compiler.simplify import hoisting, online_sums, peeling, rotations, scalars, unrolling, updates

@@ -127,7 +127,7 @@ def _chain(loop: For, carried: Carried) -> _Chain | None:
     """The operation, if the value passes through no other on its way to the next iteration."""
     makers = {value: each for each in ir.walk(*loop.body.statements) for value in ir.defined(each)}
     inner = {each.value: each for maker in makers.values() if isinstance(maker, For) for each in maker.carried}
-    links, terms, steps = {carried.value}, [], []
+    links, terms, steps = {carried.value}, list[Value](), []
     reached = dependence.dependents(loop.body, [carried.value]) if carried.next in makers else set()
 
     def follow(value: Value, repeats: int) -> bool:

@@ -50,7 +50,7 @@ def _match(loop: For, total: Carried, maximum: Carried) -> _Sum | None:
     rising, steady = (sorted(case.products(total.next), key=lambda each: total.value not in each) for case in cases)
     if len(rising) != 2 or len(steady) != 2 or None in rising[1]:
         return None
-    expected = [total.value, None], [total.value], [*rising[1], None]
+    expected: list[Product] = [[total.value, None], [total.value], [*rising[1], None]]
     if list(map(collections.Counter, (rising[0], *steady))) != list(map(collections.Counter, expected)):
         return None
     return _Sum(total, maximum, exponent, list(filter(None, rising[1])), cases[0].has_branch)

@@ -437,7 +437,9 @@ class _Plan:
         chunks = self.chooser.estimate(forward.count) / checkpoint.steps
         total += chunks * len(tapes) * 8 * self.model.sector / threads - again
         yield Option(total, [checkpoint, *steps])
-        own = [row for row in checkpoints.cacheable(pair).values() if not self.lane_values.isdisjoint(row.sites[0].index)]
+        own = [
+            row for row in checkpoints.cacheable(pair).values() if not self.lane_values.isdisjoint(row.sites[0].index)
+        ]
         if own and is_shared and self.layout.lanes > 1 and forward.count and sizes.is_known(forward.count):
             room = _CACHED_ELEMENTS // (len(own) * self.layout.lanes)
             if self.chooser.sizes.falls_below(forward.count, room + 1):

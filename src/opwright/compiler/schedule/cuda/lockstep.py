@@ -93,6 +93,10 @@ def _just_in_time(statements: list[Statement]) -> list[Statement]:
     ordered: list[Statement] = []
     waiting: dict[Value, None] = {}
 
+    def can_wait(value: Value) -> bool:
+        row = OPERATIONS.get(value.op)
+        return bool(row and not row.is_pinned and (row.simd != "native" or waiting.keys() & value.args))
+
     def place(statement: Statement) -> None:
         for value in (value for each in ir.walk(statement) for value in ir.operands(each) if value in waiting):
             del waiting[value]
@@ -100,11 +104,10 @@ def _just_in_time(statements: list[Statement]) -> list[Statement]:
         ordered.append(statement)
 
     for statement in statements:
-        if isinstance(statement, Value) and statement.op in OPERATIONS and not OPERATIONS[statement.op].is_pinned:
-            if OPERATIONS[statement.op].simd != "native" or not waiting.keys().isdisjoint(statement.args):
-                waiting[statement] = None
-                continue
-        place(statement)
+        if isinstance(statement, Value) and can_wait(statement):
+            waiting[statement] = None
+        else:
+            place(statement)
     return [*ordered, *waiting]
 
 

@@ -66,7 +66,7 @@ def _only_reduces(loop: For) -> bool:
     inside, found = loop.body.statements, reductions.find(loop)
     is_pure = all(isinstance(e, Value) and (e.op != "load" or e.attribute.role is Role.INPUT) for e in inside)
     is_free = all(each in found and each.value.type.is_float for each in loop.carried)
-    return bool(loop.count and loop.carried) and loop.is_counted and sizes.is_known(loop.count) and is_pure and is_free
+    return bool(loop.carried and loop.count and sizes.is_known(loop.count)) and loop.is_counted and is_pure and is_free
 
 
 def _undetached(value: Value) -> Value:

@@ -82,9 +82,9 @@ def fill_skipped(procedure: Procedure) -> Procedure:
         is_assigned = tensor.role is Role.OUTPUT and site.is_store and not (site.combine or others or tensor.is_covered)
         inner = site.around[:-1] if _is_wanted(site) else site.around
         site = dataclasses.replace(site, around=inner)
-        if is_assigned and site.loops and _covers(procedure, site):
-            if all(value in procedure.items or site.loops[0].body.contains(value) for value in site.index):
-                guarded.append(site)
+        is_row = site.loops and all(each in procedure.items or site.loops[0].body.contains(each) for each in site.index)
+        if is_assigned and is_row and _covers(procedure, site):
+            guarded.append(site)
     return _Fill(procedure, guarded).run() if guarded else procedure
 
 

@@ -63,7 +63,10 @@ class Checkpoint(NamedTuple):
         return f"{self.loop}.again"
 
     def __str__(self) -> str:
-        return f"checkpoint {self.loop} every {self.steps} for {self.reverse}" + f", caching {' and '.join(self.cached)}" * bool(self.cached)
+        return (
+            f"checkpoint {self.loop} every {self.steps} for {self.reverse}"
+            + f", caching {' and '.join(self.cached)}" * bool(self.cached)
+        )
 
 
 class Skew(NamedTuple):

@@ -17,7 +17,8 @@ struct Shared {
       : data(static_cast<S*>(share.data)),
         others(static_cast<S*>(share.others)),
         numel(share.numel),
-        atomic(share.atomic), assigns(share.assigns) {
+        atomic(share.atomic),
+        assigns(share.assigns) {
     for (int i = 0; i < Axes; ++i) steps[i] = uint32_t(share.steps[i]);
   }
 
