@@ -53,6 +53,14 @@ BODIES = {
           for (int s = 0; s < 9; ++s) out(i, j, c) += h[s] = sin(x(i, j, c) * s) * h[s] + y(i, j, c) * w(c);""",
         ROWS,
     ),
+    "scans through results": (
+        """T v[m + 1];
+        v[m] = w(c);
+        for (int t = m - 1; t >= 0; --t) v[t] = v[t + 1] * sin(y(i, t, c)) + x(i, t, c);
+        for (int t = 0; t < m; ++t)
+          out(i, t, c) = v[t] + (t ? out(i, t - 1, c) : w(c)) * cos(x(i, t, c)) - (t > 1 ? out(i, t - 2, c) / 4 : 0);""",
+        COLUMNS,
+    ),
     "nonlinear scan": (
         "T h = 0; for (int t = 0; t < m; ++t) out(i, t, c) = h = tanh(h * w(c) + x(i, t, c)) * y(i, t, 0);",
         COLUMNS,

@@ -57,6 +57,7 @@ from opwright.compiler.schedule.cuda import (
     integers,
     long_rows,
     placement,
+    recurrences,
     single_writes,
     teams,
     wavefronts,
@@ -143,6 +144,8 @@ def specialise(procedure: Procedure, saved: Collection[int], known: Sizes) -> Pr
 
 
 def derive(procedure: Procedure, options: Options, known: Sizes) -> Procedure:
+    if not options.target.on_cpu and (carried := _run(procedure, recurrences.carry)) is not procedure:
+        procedure = _run(_simplify(carried), rounding.fix)
     if not options.target.on_cpu and (unrolled := _run(procedure, unrolling.unroll_states)) is not procedure:
         procedure = _simplify(unrolled)
     if options.target.on_cpu:
