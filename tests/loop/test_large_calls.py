@@ -220,3 +220,24 @@ def test_a_search_that_starts_from_its_first_term(lib, built):
     assert "tape" not in built[-1]
     assert op(torch.empty(2, 0)).tolist() == [7, 7]
     assert op(torch.tensor([[torch.nan, 1], [9, torch.nan], [9, 8]])).nan_to_num(-1).tolist() == [-1, 9, 8]
+
+
+def test_rays_that_end_early_and_meet_an_infinite_slope(lib, built):
+    body = """
+    T light = 1;
+    for (int j = 0; j < m; ++j) {
+      out(i) += light * sqrt(x(i, j) * x(i, j));
+      light *= sigmoid(x(i, j));
+      if (light < 0.01) break;
+    }
+    """
+
+    @lib.loop(body, over={"i": "n"})
+    def op(x: Matrix) -> Column:
+        light = F.pad(x.sigmoid().cumprod(1), (1, -1), value=1)
+        return (light * x.abs()).where(light >= 0.01, 0).sum(1)
+
+    agree(op, (37, 21))
+    assert "cache rows of _ow_d_x" in built[-1]
+    x = torch.randn(37, 21, dtype=torch.float64).index_fill(1, torch.tensor([1]), 0).requires_grad_()
+    assert_close(forward_backward(op, x)(), forward_backward(op.reference, x)())

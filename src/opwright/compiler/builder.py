@@ -162,7 +162,7 @@ class Builder:
         outer = self.block
         self.block, self._contents = Block(outer, is_loop=True, is_task=launch is not None), {}
         index = Value("index", INT, (), count, self.block, name)
-        iterations = Value("result", INT, block=outer, name="iterations")
+        iterations = Value("result", INT, (), count, outer, "iterations")
         loop = For(count, index, self.block, iterations, place=self.place, launch=launch)
         yield loop
         self.block, self._contents = outer, {}

@@ -99,7 +99,7 @@ class Copier:
         copy = self.builder.act(
             action.op, buffers, self.each(action.args), action.attribute, self.optional(action.mask)
         )
-        copy.spills = action.spills
+        copy.spills, copy.is_watched = action.spills, action.is_watched
 
     def branch(self, source: If) -> None:
         condition = self[source.condition]

@@ -37,7 +37,7 @@ class Value:
     op: str
     type: Type
     args: tuple[Value, ...] = ()
-    attribute: Any = None  # a constant's number, an argument's key, a load's buffer, an index's count
+    attribute: Any = None  # a constant's number, an argument's key, a load's buffer, or the count of its loop
     block: Block | None = None
     name: str = ""  # for readable code only
     place: str = ""  # the author's "file:line"; statements of every kind have one
@@ -189,6 +189,7 @@ class Action:
     mask: Value | None = None
     place: str = ""
     spills: bool = False  # as of a Store
+    is_watched: bool = False  # it asks for the careful variant if it writes a number that is not finite
 
 
 class Contraction(NamedTuple):

@@ -87,11 +87,13 @@ def is_known(count: Value, depth: int = 0) -> bool:
 
 
 def bound(count: Value) -> Value:
-    """A count that is linear in the indices of outer loops, as a triangular loop's is, at its largest. Or the count."""
+    """The most that it can be, where other loops limit it, as they do a triangular loop's count. Or the count."""
     emit, most = Builder().emit, ZERO
     for value, factor in ranges.linear(count).items() if not count.is_invariant else [(count, 1)]:
         if value.op == "index" and value.attribute and is_known(outer := bound(value.attribute)):
             value = emit("sub", outer, ir.ONE) if factor > 0 else ZERO
+        elif value.op == "result" and value.attribute and factor > 0:  # the iterations of a loop that may end early
+            value = emit("max", outer, ZERO) if (outer := bound(value.attribute)).is_invariant else value
         if not value.is_invariant:
             return count
         most = emit("add", most, emit("mul", value, constant(factor)))

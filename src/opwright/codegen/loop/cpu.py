@@ -98,7 +98,8 @@ class CpuPrinter(Printer):
             self.step(tensor, outside),
         )
         extent = f"{self[count]}, {self._lanes_on(action, lane.lanes)}"
-        self.line(f"loop::{action.op}<{how}{lane.lanes}>({', '.join(arguments)}, {extent});")
+        call = f"loop::{action.op}<{how}{lane.lanes}>({', '.join(arguments)}, {extent})"
+        self.line(f"if (!{call}) loop::retry();" if action.is_watched else f"{call};")
 
     def _contract(self, action: Action) -> None:
         rows, columns, *origin, lane = action.args

@@ -6,17 +6,17 @@ That NaN, or an infinity, reaches a result, and the runtime then runs the carefu
 
 from __future__ import annotations
 
+import dataclasses
+
 from opwright.compiler import dependence, ir
 from opwright.compiler.copier import Copier
 from opwright.compiler.ir import Action, Procedure, Role, Store, Value
-
-_WRITING = ("transpose_out", "outer_add")
 
 
 def may_retry(procedure: Procedure) -> bool:
     return any(
         (isinstance(each, ir.Check) and not each.message)
-        or (isinstance(each, Action) and each.op == "retry_unless_finite")
+        or (isinstance(each, Action) and (each.is_watched or each.op == "retry_unless_finite"))
         for each in procedure.statements()
     )
 
@@ -38,9 +38,11 @@ class _Watch(Copier):
     def __init__(self, source: Procedure, doubtful: set[Value | ir.Buffer]) -> None:
         super().__init__(source)
         self._doubtful = doubtful
-        # These are looked at once, at the end: a sum keeps a NaN, and an action's stores are out of reach.
+        # These are looked at once, at the end: a sum keeps a NaN, and an outer product's stores are out of reach.
         shared = [share.buffer for loop in source.loops() if loop.launch for share in loop.launch.shares]
-        shared += [each.buffers[0] for each in source.statements() if isinstance(each, Action) and each.op in _WRITING]
+        shared += [
+            each.buffers[0] for each in source.statements() if isinstance(each, Action) and each.op == "outer_add"
+        ]
         outputs = (each for each in dict.fromkeys(shared) if each.role is Role.OUTPUT and each.type.is_float)
         self._sums = [each for each in outputs if each in doubtful]
 
@@ -57,6 +59,10 @@ class _Watch(Copier):
     def _check(self, value: Value, mask: Value | None) -> None:
         value = self.builder.emit("select", mask, value, ir.constant(0, value.type)) if mask else value
         self.builder.check(self.builder.emit("all_finite", value))
+
+    def action(self, action: Action) -> None:
+        is_doubtful = action.op == "transpose_out" and action.buffers[1] in self._doubtful
+        super().action(dataclasses.replace(action, is_watched=is_doubtful and self._is_watched(action.buffers[0])))
 
     def store(self, store: Store) -> None:
         if self._is_watched(store.buffer) and store.value.type.is_float and store.value in self._doubtful:

@@ -58,6 +58,17 @@ def finish(
     return [totals[each] for each in carried]
 
 
+def countdown(loop: For) -> Value | None:
+    """`count - 1 - index`, if a reversed loop uses its index for nothing else.
+
+    Lanes with different counts can then all finish together, so that this is the same for all of them.
+    """
+    if loop.origin != "reversed" or not loop.count or loop.proceed or dependence.use_counts(loop)[loop.index] != 1:
+        return None
+    values = (each for each in loop.body.statements if isinstance(each, Value) and each.op == "sub")
+    return next((v for v in values if v.args[1] is loop.index and ranges.offset(loop.count, v.args[0]) == 1), None)
+
+
 class Lanes:
     """How each value in a loop differs from lane to lane."""
 
@@ -66,6 +77,7 @@ class Lanes:
         self.strides: dict[Value, int | None] = {loop.index: 1}  # None if it is not linear. Absent means uniform
         self.strides.update(dict.fromkeys(each.value for each in loop.carried))
         self.arrays = [each.buffer for each in ir.walk(loop) if isinstance(each, Allocate)]  # each lane has its own
+        self._countdowns = {countdown(each) for each in ir.walk(loop)[1:] if isinstance(each, For)}
         self._is_stale = True
         while self._is_stale:  # a carried value may turn out to vary only at its loop's end
             self._is_stale = False
@@ -95,7 +107,7 @@ class Lanes:
                 case Value(op="load"):
                     if self.varies(*statement.args) or statement.attribute in self.arrays:
                         self.strides[statement] = None
-                case Value() if self.varies(*statement.args):
+                case Value() if self.varies(*statement.args) and statement not in self._countdowns:
                     is_linear = statement.type is INT and statement.op in ("add", "sub", "neg", "mul")
                     strides = [self.stride(arg) for arg in statement.args]
                     self.strides[statement] = ranges.stride_of(statement, strides) if is_linear else None

@@ -124,6 +124,9 @@ class _Cache(Copier):
         self._before: dict[ir.Statement, list[Row]] = {}
         self._after: dict[ir.Statement, list[Row]] = {}
         self._arrays: dict[ir.Statement, Buffer] = {}  # by access
+        everywhere = ir.sites(source.body)
+        for tensor in (row.tensor for row in rows if _is_whole_result(row, everywhere[row.tensor])):
+            self.buffers[tensor] = dataclasses.replace(tensor, is_covered=True)
         for row in rows:
             accesses = {site.statement for site in row.sites}
             users = [each for each in row.home.statements if not accesses.isdisjoint(ir.walk(each))]
@@ -140,17 +143,18 @@ class _Cache(Copier):
 
     def _copy_in(self, row: Row, place: str) -> None:
         builder, tensor, builder.place = self.builder, self.buffer(row.tensor), place
-        only_adds = all(site.adds for site in row.sites)
-        array = builder.allocate(f"{tensor.name}_row", tensor.type, row.shape, Role.ARRAY if only_adds else Role.ROW)
+        is_assigned = _is_assigned_first(row)
+        is_zeroed = not is_assigned and (row.tensor in self.buffers or all(site.adds for site in row.sites))
+        array = builder.allocate(f"{tensor.name}_row", tensor.type, row.shape, Role.ARRAY if is_zeroed else Role.ROW)
         self._arrays.update({site.statement: array for site in row.sites})
-        if not only_adds and not _is_assigned_first(row):
+        if not (is_zeroed or is_assigned):
             with builder.when(tensor.needed or TRUE), builder.nest(array.shape, "k") as column:
                 builder.store(array, column, builder.load(tensor, (*self.each(row.prefix), *column)))
 
     def _copy_out(self, row: Row) -> None:
         builder, tensor, array = self.builder, self.buffer(row.tensor), self._arrays[row.sites[0].statement]
         with builder.when(tensor.needed or TRUE), builder.nest(array.shape, "k") as column:
-            combine = "add" if array.role is Role.ARRAY else ""
+            combine = "add" if array.role is Role.ARRAY and row.tensor not in self.buffers else ""
             builder.store(tensor, (*self.each(row.prefix), *column), builder.load(array, column), combine)
 
     def load(self, load: Value) -> Value:
@@ -163,6 +167,15 @@ class _Cache(Copier):
         array = self._arrays[store]
         self.builder.store(array, self.each(store.index[-len(array.shape) :]), self[store.value], store.combine)
         return None
+
+
+def _is_whole_result(row: Row, everywhere: list[Site]) -> bool:
+    """Whether each row of a result is cached once, and not used otherwise. It then need not be zeroed, nor read."""
+    if row.tensor.role is not Role.OUTPUT or len(everywhere) > len(row.sites):
+        return False
+    around = tuple(each for each in everywhere[0].around if any(arm.encloses(row.home) for arm in ir.blocks(each)))
+    leading = dataclasses.replace(row.tensor, shape=row.tensor.shape[: len(row.prefix)])
+    return dependence.covers(Site(everywhere[0].statement, leading, row.prefix, around), ())
 
 
 def _is_assigned_first(row: Row) -> bool:

@@ -98,7 +98,7 @@ class _Vectorise(Copier):
         self._used = ZERO  # how many lanes hold iterations
         self._mask = self._in_use = TRUE  # the lanes that run this statement; those that hold iterations
         self._bordered: dict[Block, list[Value]] = {}
-        self._ramps: dict[Value, Value] = {}  # for those indices, away from the borders
+        self._given: dict[Value, Value] = {}  # copies that are made ahead of their turn
         contractions = (each for each in source.statements() if isinstance(each, Action))
         self._operands = {b for each in contractions if each.op in ("multiply", "outer_add") for b in each.buffers}
 
@@ -195,6 +195,9 @@ class _Vectorise(Copier):
                 alive = builder.carry(loop, self._mask, "alive", self._width)
                 iterations = builder.carry(loop, ZERO, "iterations", self._width)
                 running = self._term(alive.value)
+            if down := analysis.countdown(source):
+                index = self._term(loop.count or ZERO) - 1 - index
+                self._given[down] = index.value
             running = running & (index < count) if count and count.lanes else running
             with self._masked(running.value):
                 self._iterate(source, copies)
@@ -228,16 +231,18 @@ class _Vectorise(Copier):
             )
         owner = next(each for each in ir.walk(self._lanes.loop) if block in ir.blocks(each))
         results, arms, copies = [value for value in dict.fromkeys(ir.operands(owner)) if value.block is block], [], []
-        for self._ramps in (ramps, {}):
+        for given in (ramps, {}):
+            self._given |= given
             with builder.branch() as arm:
                 super().block(block)
+            self._given = {value: copy for value, copy in self._given.items() if value not in given}
             arms.append(arm)
             copies.append(self.each(results))
         joined = builder.join(is_inside.value, arms[0], arms[1], list(zip(*copies, strict=True)))
         return self.values.update(zip(results, joined, strict=True))
 
     def operation(self, value: Value) -> Value:
-        return self._ramps.get(value) or super().operation(value)
+        return self._given.get(value) or super().operation(value)
 
     def branch(self, source: If) -> None:
         condition = self._term(self[source.condition])

@@ -72,7 +72,7 @@ class Spills {
 // Whether a sum has grown large beside the term that was just added to it.
 template <class V>
 OW_INLINE auto dwarfs(const V& sum, const V& term) {
-  return (V(64) * abs(term) < abs(sum)) & (term != V(0));
+  return (V(256) * abs(term) < abs(sum)) & (term != V(0));
 }
 
 // Each of these follows an addition that spills.

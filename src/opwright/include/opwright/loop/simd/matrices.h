@@ -38,16 +38,21 @@ OW_INLINE void transpose(OW_VECTOR (&rows)[N], Indices<I...> lanes) {
 }
 
 // Joins to[j * to_step + i] with from[i * from_step + j], for each i and j whose bits are set.
+// Returns the sum of what it read, by which a caller can tell whether all was finite.
 template <class Combine, class E, int L, class To, class From>
-OW_INLINE void transpose_tile(To* to, int64_t to_step, const From* from, int64_t from_step, uint64_t is, uint64_t js) {
+OW_INLINE Vec<E, L> transpose_tile(To* to, int64_t to_step, const From* from, int64_t from_step, uint64_t is,
+                                   uint64_t js) {
   const Mask<L> along_from = mask_of<L>(js), along_to = mask_of<L>(is);
   Vec<E, L> rows[L];
   OW_UNROLLED(int i = 0; i < L; ++i)
   rows[i] = is >> i & 1 ? load<E, L>(from + i * from_step, along_from) : Vec<E, L>(0);
+  Vec<E, L> sums[2] = {rows[0], rows[1]};
+  OW_UNROLLED(int i = 2; i < L; ++i) sums[i % 2] = sums[i % 2] + rows[i];
   transpose<L / 2>(rows, CountTo<L>());
   OW_UNROLLED(int j = 0; j < L; ++j) {
     if (js >> j & 1) store<Combine>(to + j * to_step, rows[j], along_to);
   }
+  return sums[0] + sums[1];
 }
 
 OW_INLINE uint64_t first_bits(int64_t count) { return count >= 64 ? ~uint64_t(0) : (uint64_t(1) << count) - 1; }
@@ -77,20 +82,22 @@ __attribute__((noinline)) void transpose_in(E* array, int64_t width, const S* te
   }
 }
 
-// The reverse. With `spills`, the elements are moved aside when that is due.
+// The reverse. With `spills`, the elements are moved aside when that is due. Returns whether all was finite.
 template <class Combine, int N, class E, class S>
-__attribute__((noinline)) void transpose_out(const E* array, int64_t width, S* tensor, int64_t step, int64_t count,
+__attribute__((noinline)) bool transpose_out(const E* array, int64_t width, S* tensor, int64_t step, int64_t count,
                                              uint64_t on, Spills<S>* spills = nullptr) {
   constexpr int L = register_lanes<E, N>;
+  Vec<E, L> sum(0);
   for (int64_t k = 0; k < count; k += L) {
     for (int lane = 0; lane < N; lane += L) {
       prefetch_tile<N, L>(tensor + lane * step + k, step, count);
-      transpose_tile<Combine, E, L>(tensor + lane * step + k, step, array + k * width + lane, width,
-                                    first_bits(count - k), on >> lane);
+      sum = sum + transpose_tile<Combine, E, L>(tensor + lane * step + k, step, array + k * width + lane, width,
+                                                first_bits(count - k), on >> lane);
     }
   }
   for (on = spills && spills->is_due() ? on : 0; on; on &= on - 1)
     spills->move(tensor + __builtin_ctzll(on) * step, count);
+  return all_finite(sum);
 }
 
 constexpr int product_chunk = 256;  // terms that are summed plainly; see compiler/lower/long_sums.py
