@@ -58,7 +58,7 @@ BODIES = {
         v[m] = w(c);
         for (int t = m - 1; t >= 0; --t) v[t] = v[t + 1] * sin(y(i, t, c)) + x(i, t, c);
         for (int t = 0; t < m; ++t)
-          out(i, t, c) = v[t] + (t ? out(i, t - 1, c) : w(c)) * cos(x(i, t, c)) - (t > 1 ? out(i, t - 2, c) / 4 : 0);""",
+          out(i, t, c) = v[t] + (t ? out(i, t - 1, c) : w(c)) * cos(v[t]) - (t > 1 ? out(i, t - 2, c) / 4 : 0);""",
         COLUMNS,
     ),
     "nonlinear scan": (

@@ -39,7 +39,7 @@ def _match(loop: For, sites: list[Site]) -> _Recurrence | None:
     axis, step = moving[0], ranges.stride(stored.index[moving[0]], loop.index)
     if step not in (1, -1) or buffer.doubled or buffer.ordered or not buffer.type.is_float:
         return None
-    lags, start = {}, None
+    lags, start = dict[Statement, int](), None
     for site in (each for each in sites if each is not stored):
         lag = (ranges.offset(stored.index[axis], site.index[axis]) or 0) * step
         if not 0 < lag <= _MAX_LAG or any(a is not b for a, b in _other_axes(site.index, stored.index, axis)):
