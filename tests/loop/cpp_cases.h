@@ -14,6 +14,7 @@
 #include <memory>
 #include <numeric>
 #include <optional>
+#include <queue>
 #include <tuple>
 #include <type_traits>
 #include <utility>
@@ -503,4 +504,140 @@ CASE(traits) {
   using U = std::conditional_t<std::is_floating_point_v<decltype(a * k)>, real, int>;
   static_assert(std::is_same<U, real>::value);
   return U(a) / 2;
+}
+
+// Vectors that grow, tables, and arrays of pointers.
+CASE(pushed_in_loops) {
+  std::vector<real> v;
+  for (int i = 0; i < k + 5; ++i)
+    for (int j = 0; j < 3; ++j)
+      if ((i + j) % 2) v.push_back(a * i + b * j);
+  real s = v.size();
+  for (size_t i = 0; i < v.size(); ++i) s += v[i] * i;
+  return s;
+}
+CASE(pushed_in_a_triangle) {
+  std::vector<real> v{b};
+  for (int i = 0; i < k + 3; ++i)
+    for (int j = 0; j < std::min(i, 2); ++j) {
+      v.push_back(a * i + v.back() * j / 8);
+      v.push_back(b);
+    }
+  for (int i = 0; i < k; ++i) v.push_back(v[i]);
+  return std::accumulate(v.begin(), v.end(), real(0));
+}
+CASE(queue) {
+  std::priority_queue<std::tuple<real, int>> q;
+  for (int i = 0; i < k + 6; ++i) {
+    real d = std::sin(a * i + b);
+    if (q.size() < 3 || d < std::get<0>(q.top())) {
+      q.emplace(d, i);
+      if (q.size() > 3) q.pop();
+    }
+  }
+  real s = 0;
+  while (!q.empty()) {
+    auto t = q.top();
+    s = 2 * s + std::get<0>(t) * std::get<1>(t);
+    q.pop();
+  }
+  return s;
+}
+CASE(inserted) {
+  std::vector<real> v{a, b};
+  v.insert(v.begin(), 3);
+  v.erase(v.begin() + 1);
+  v.insert(v.end(), {a, a});
+  return v[0] + 2 * v[1] + v[3];
+}
+CASE(swapped_with_a_younger_vector) {
+  std::vector<real> v(k + 3, b);
+  for (int t = 0; t < k + 2; ++t) {
+    std::vector<real> w(v.size(), a);
+    w[0] += v[0];
+    std::swap(v, w);
+    v[0] += w[0];
+  }
+  return v[0];
+}
+CASE(rows_in_a_range) {
+  std::vector<std::vector<real>> m(k + 3, std::vector<real>(2, a));
+  real s = 0;
+  for (auto& r : m)
+    for (real x : r) s += x * b;
+  return s;
+}
+CASE(resized_table) {
+  std::vector<std::vector<real>> m;
+  m.resize(k + 3, std::vector<real>(2, a));
+  m.back()[1] = b;
+  return m.at(0).at(0) * m[k + 2][1];
+}
+CASE(listed_table) {
+  std::vector<std::vector<real>> m{{a, b}, {b, 2}};
+  return m[k & 1][0] * m[1][1];
+}
+CASE(copied_table) {
+  std::vector<std::vector<real>> m(k + 3, std::vector<real>(2, a));
+  auto n = m;
+  n[0][0] = b;
+  for (int t = 0; t < k; ++t) {
+    m = n;
+    n[0][1] += m[0][0];
+  }
+  auto row = m[0];
+  row[0] = 7;
+  return m[0][0] * n[0][1];
+}
+CASE(table_of_three_axes) {
+  std::vector<std::vector<std::vector<real>>> m(2, std::vector<std::vector<real>>(k + 3, std::vector<real>(2, a)));
+  m[1][0][1] = b;
+  return m[1][0][1] * m[0][0][1];
+}
+CASE(vector_of_pointers) {
+  real d[16];
+  for (int i = 0; i < 16; ++i) d[i] = a * i + b;
+  std::vector<real*> p(k + 3);
+  for (int i = 0; i < k + 3; ++i) p[i] = d + 2 * i;
+  real s = 0;
+  for (auto q : p) s += q[0] * q[1];
+  return s;
+}
+CASE(stacked_arrays) {
+  std::vector<real> u(70 + k, a), v(70 + k, b), w(70 + k, 2);
+  real *p = u.data(), *q = v.data() + 1, *r = w.data();
+  for (int t = 0; t < k + 4; ++t) {
+    p[t] += q[t] * r[1];
+    if (t % 3)
+      std::swap(p, q);
+    else
+      std::swap(q, r);
+    u[1] *= b;
+  }
+  return u[1] + v[2] + 3 * w[2] + p[1] + u[0];
+}
+CASE(alignment) {
+  real v[4] = {a, b};
+  return (reinterpret_cast<uintptr_t>(v + 1) % sizeof(real) == 0) ? v[0] : v[1];
+}
+CASE(backwards) {
+  std::vector<real> v{a, b, 3};
+  real s = 0;
+  for (auto it = v.rbegin(); it != v.rend(); ++it) s = s * 2 + *it;
+  return s;
+}
+CASE(statement_expression) {
+  return ({
+    real t = a * b;
+    t + 1;
+  });
+}
+CASE(more_algorithms) {
+  real v[] = {a, b, real(k)}, w[3];
+  std::adjacent_difference(v, v + 3, w), std::rotate(w, w + 1, w + 3);
+  std::inclusive_scan(w, w + 3, w), std::exclusive_scan(w, w + 3, v, real(1));
+  const auto [least, most] = std::minmax_element(v, v + 3);
+  const real squares = std::transform_reduce(w, w + 3, real(0), std::plus<>(), [](real x) { return x * x; });
+  const auto kept = std::remove_if(w, w + 3, [](real x) { return x < 0.125; }) - w;
+  return *least + 2 * *most + squares * kept + std::gcd(k, 6L) + __builtin_ctz(unsigned(k) | 64) + __builtin_fabs(b);
 }

@@ -58,9 +58,9 @@ def check(make_library, header, names, real, folder):
             assert_close({name: slopes}, {name: want[name][:, 1:]}, rtol=1e-5, atol=1e-5)
 
 
-@pytest.mark.parametrize("part", [0, *(pytest.param(part, marks=pytest.mark.slow) for part in (1, 2))])
+@pytest.mark.parametrize("part", [0, *(pytest.param(part, marks=pytest.mark.slow) for part in (1, 2, 3))])
 def test_written_cases(make_library, tmp_path, part):
-    check(make_library, HEADER, NAMES[part * 20 :][: 20 if part < 2 else None], "float", tmp_path)
+    check(make_library, HEADER, NAMES[part * 20 :][: 20 if part < 3 else None], "float", tmp_path)
 
 
 @pytest.mark.parametrize("seed", [0, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(1, 5))])

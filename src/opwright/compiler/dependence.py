@@ -12,7 +12,7 @@ from opwright.compiler.operations import OPERATIONS
 
 Node = Value | Buffer
 MAX_SITES = 48  # of one buffer, among which all pairs are compared
-_PERIODIC = ("add", "sub", "mul", "mod", "and", "xor", "select", "eq", "ne", "not", "convert")
+_PERIODIC = ("add", "sub", "mul", "mod", "and", "or", "xor", "select", "eq", "ne", "not", "convert")
 
 
 def _edges(block: Block) -> Iterator[tuple[Node, Sequence[Node]]]:

@@ -88,7 +88,8 @@ class Sources:
         helpers = self._helpers_for(spec)
         request = Request(specs, dtypes, target, family, self.debug, place, helpers, level or isa.host(), demand)
         generated = generator(spec).generate(request)
-        cflags = (*generated.cflags, "-Werror=return-type", *self.options.cflags, *generated.final_cflags)
+        own = self.options.cflags if generated.library_code else _without_macros(self.options.cflags)
+        cflags = (*generated.cflags, "-Werror=return-type", *own, *generated.final_cflags)
         options = dataclasses.replace(self.options, cflags=cflags)
         included: list[str | Path] = []
         if language := generated.library_code:
@@ -124,6 +125,13 @@ class Sources:
         """Headers come first."""
         files = [path for path in self.files if suffix(path) in HEADERS + (CUDA if language == "cuda" else CPP)]
         return sorted(files, key=lambda path: suffix(path) not in (*HEADERS, ".cuh"))
+
+
+def _without_macros(flags: Sequence[str]) -> list[str]:
+    """For code that holds none of the author's, whose `-DN=4` would break its headers. Reserved names stay."""
+    words = iter(flags)
+    joined = (word + next(words, "") if word == "-D" else word for word in words)
+    return [flag for flag in joined if not re.match(r"-D(?!OW_|_|NDEBUG)", flag)]
 
 
 def _without_position(text: Text) -> Text:

@@ -26,6 +26,9 @@ def call(context: Context, node: Node, is_discarded: bool) -> Operand:
         return _indirect(context, node, callee, is_discarded)
     if function.name.startswith("__builtin_"):
         return intrinsics.builtin(context, function.name, arguments, type_of(node))
+    if function.name == "__ow_launch":
+        _launch_by_address(context, node)
+        return None
     if function.is_static:
         return _run(context, node, function, arguments, None, is_discarded)
     if function.cursor.is_virtual_method():
@@ -79,19 +82,39 @@ def _run(
         context.unit.check(function.pattern or function)
         raise Refusal(f"{function.qualified_name} has no body. Add the file that defines it to the library's `sources`")
     places = _passed(context, function, arguments)
-    if not launches.configuration(node):
-        return invoke(context, definition, places, this and this.pointer, is_discarded)
+    if settings := launches.configuration(node):
+        _launch(context, node, settings.arguments, definition, places)
+        return None
+    return invoke(context, definition, places, this and this.pointer, is_discarded)
 
+
+def _launch(context: Context, node: Node, settings: Sequence[Node], kernel: Node, places: Sequence[Place]) -> None:
     def thread() -> None:
-        copies = [
-            context.temporary(parameter, type_of(parameter), name=parameter.name) for parameter in definition.arguments
-        ]
+        copies = [context.temporary(each, type_of(each), name=each.name) for each in kernel.arguments]
         for copy, place in zip(copies, places, strict=True):
             context.objects.copy(copy, place)
-        invoke(context, definition, copies)
+        invoke(context, kernel, copies)
 
-    launches.launch(context, node, thread)
-    return None
+    launches.launch(context, node, settings, thread)
+
+
+def _launch_by_address(context: Context, node: Node) -> None:
+    """cudaLaunchKernel, which takes the kernel and an array of the addresses of its arguments."""
+    address, addresses, *settings = node.arguments
+    slots = Place(context.pointer(addresses), type_of(addresses).inner)
+
+    def run(target: Target) -> None:
+        function = target.storage.payload if isinstance(target.storage, Opaque) else None
+        if not isinstance(function, Node) or not (kernel := function.definition):
+            raise Refusal("this kernel has no body. Add the file that defines it to the library's `sources`")
+        places = []
+        for i, parameter in enumerate(kernel.arguments):
+            pointer = context.objects.load(context.objects.member(slots, i * slots.type.size, slots.type))
+            assert isinstance(pointer, Pointer)
+            places.append(Place(pointer, type_of(parameter)))
+        _launch(context, node, settings, kernel, places)
+
+    context.objects.each(context.pointer(address), run)
 
 
 def _is_copied_as_bits(type: CppType) -> bool:

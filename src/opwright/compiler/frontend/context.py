@@ -8,7 +8,7 @@ from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from opwright.compiler.frontend import reals
+from opwright.compiler.frontend import addresses, reals
 from opwright.compiler.frontend.integers import Integers
 from opwright.compiler.frontend.memory import Objects
 from opwright.compiler.frontend.state import State
@@ -229,6 +229,8 @@ class Context(abc.ABC):
                 return self.objects.viewed(scalar, to.inner) if source.inner.kind == "void" else scalar
             if plain(scalar).number == 0:
                 return Pointer((), may_be_null=True)
+        if isinstance(scalar, Pointer) and to.kind == "int":
+            return self.integers.wrap(addresses.address(self.state, scalar), to)
         if isinstance(scalar, Pointer) or to.number is None:
             raise Refusal(f"a conversion from {source.name} to {to.name} is not supported")
         value, emit = plain(scalar), self.emit

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 
 _HINT = re.compile(r"^[ \t]*#[ \t]*pragma[ \t]+(no)?unroll\b.*(?<!\\)$", re.MULTILINE)
+_LAUNCH = re.compile(r"(?<!operator)(?<!operator )(<[ \t]*<[ \t]*<)([^;{}]*?)(>[ \t]*>[ \t]*>)(?=\s*\()")
 _NAME = re.compile(r"\b\w+\s*(\[[^][]*\]\s*)*\[[^][]*\Z")
 _ARRAY = re.compile(r"(\w+)\s*\[[^;{=]*\](\s*=?\s*)\{")
 
@@ -12,6 +13,11 @@ _ARRAY = re.compile(r"(\w+)\s*\[[^;{=]*\](\s*=?\s*)\{")
 def without_hints(text: str) -> str:
     """`#pragma unroll` changes no result, and clang is strict about where it stands."""
     return _HINT.sub("", text)
+
+
+def with_plain_launches(text: str) -> str:
+    """Some editors write `kernel << <blocks, threads >> > (x)`."""
+    return _LAUNCH.sub(lambda match: "<<<".ljust(len(match[1])) + match[2] + ">>>".ljust(len(match[3])), text)
 
 
 def without_initialiser(text: str, position: int) -> str | None:

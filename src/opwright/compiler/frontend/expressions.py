@@ -306,6 +306,17 @@ def _new(context: Context, node: Node) -> Pointer:
     return first.pointer
 
 
+def _statements(context: Context, node: Node) -> Operand:
+    """GNU's ({ ...; value; }), which macros use."""
+    block = node.children[0]
+    if any(each.kind in ("RETURN_STMT", "BREAK_STMT", "CONTINUE_STMT") for each in block.descendants()):
+        raise Refusal("`return`, `break` and `continue` are not supported inside an expression. Write a function")
+    has_value = type_of(node).kind != "void"
+    for each in block.children[: -1 if has_value else None]:
+        context.execute(each)
+    return context.evaluate(block.children[-1]) if has_value else None
+
+
 def _throw(context: Context, node: Node) -> None:
     texts = [each.string for each in node.descendants() if each.kind == "STRING_LITERAL"]
     intrinsics.fail(context, FALSE, "...".join(texts) or "the code threw an exception.")
@@ -329,6 +340,7 @@ _READERS: dict[str, Callable[[Context, Node], Operand]] = {
     "BINARY_OPERATOR": _binary,
     "COMPOUND_ASSIGNMENT_OPERATOR": _binary,
     "CONDITIONAL_OPERATOR": _conditional,
+    "StmtExpr": _statements,
     "LAMBDA_EXPR": variables.closure,
     "CXX_NEW_EXPR": _new,
     "CXX_DELETE_EXPR": lambda context, node: None,

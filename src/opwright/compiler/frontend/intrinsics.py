@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from opwright.compiler import ir
-from opwright.compiler.frontend import functions, launches, operators, reals, tensors
+from opwright.compiler.frontend import functions, growth, launches, operators, reals, tensors
 from opwright.compiler.frontend.context import Context
 from opwright.compiler.frontend.syntax import Node
 from opwright.compiler.frontend.types import CppType, result_of, type_of
@@ -23,6 +23,7 @@ from opwright.compiler.frontend.values import (
     Single,
 )
 from opwright.compiler.ir import BOOL, FALSE, INT, REAL, TRUE, Value, constant
+from opwright.compiler.recover import polynomials
 
 _FLOAT_LIMITS = {"max": (2 - 2**-23) * 2.0**127, "min": 2.0**-126, "epsilon": 2.0**-23, "denorm_min": 2.0**-149}
 _SMALL_VECTOR = 16  # integers that are kept as values, so that they can be a tensor's sizes
@@ -204,6 +205,49 @@ def _can_grow(context: Context, call: Call) -> Value:
 
 
 @_intrinsic
+def _push(context: Context, call: Call) -> None:
+    """Takes a vector that is about to get an element, and the function that makes room in it."""
+    make_room = _payload(context, call.arguments[1])
+    assert isinstance(make_room, Node) and make_room.definition
+    growth.note(context, call.node, context.pointer(call.arguments[0]), make_room.definition)
+
+
+@_intrinsic
+def _live_alike(context: Context, call: Call) -> Value:
+    """Whether two objects were made inside the same loops."""
+    storages = [each.storage for node in call.arguments for each in context.pointer(node).targets]
+    depths = [each.depth if isinstance(each, Registers) else len(context.state.regions) for each in storages]
+    return constant(not any(min(depths) < each.block.depth <= max(depths) for each in context.state.loops), BOOL)
+
+
+@_intrinsic
+def _allocate_into(context: Context, call: Call) -> None:
+    """cudaMalloc((void**)&p, bytes). The variable still knows its type."""
+    place = Place(context.pointer(call.arguments[0]), type_of(call.arguments[0]).inner)
+    target = place.pointer.targets[0]
+    cell = target.storage.cells.get(target.offset.number) if isinstance(target.storage, Registers) else None
+    if not cell or not cell.type or cell.type.kind != "pointer" or cell.type.inner.kind == "void":
+        raise Refusal("cudaMalloc needs a pointer to the type of the elements. Declare it with that type")
+    element, prover, size = cell.type.inner, context.state.prover, context.integer(call.arguments[1])
+    exact = prover.exact_quotient(prover.of(size), polynomials.number(element.size))
+    count = context.emit("div", size, constant(element.size)) if exact is None else prover.build(context.builder, exact)
+    context.objects.store(place, new(context, call.node, element, count))
+
+
+@_intrinsic
+def _width_of_whole(context: Context, call: Call) -> Value:
+    """Takes a void pointer and a number of bytes, which must be all of a tensor or an array: with fewer, the code may
+    count elements of another width. Gives the width of an element, which is negative for an integer."""
+    targets, prover = context.pointer(call.arguments[0]).targets, context.state.prover
+    memory = targets[0].storage if len(targets) == 1 else None
+    if isinstance(memory, Memory) and len(memory.buffers) == 1 and not memory.is_raw:
+        whole = prover.product([*memory.shape, constant(memory.width)])
+        if prover.of(context.integer(call.arguments[1])) == whole and memory.width in (4, 8):
+            return constant(memory.width if next(iter(memory.buffers.values())).type.is_float else -memory.width)
+    raise Refusal("this needs a pointer to the type of the elements. Cast it")
+
+
+@_intrinsic
 def _atomic(context: Context, call: Call) -> Operand:
     """Takes a pointer, a value, and how they combine. Gives the old value."""
     type = type_of(call.arguments[0]).inner
@@ -330,6 +374,8 @@ def builtin(context: Context, name: str, arguments: Sequence[Node], type: CppTyp
         return reals.for_variable(
             context.builder, constant(math.nan if special[1] == "nan" else math.inf, ir.DOUBLE), type
         )
+    if op := functions.operation(name.removeprefix("__builtin_")):
+        return operators.function(context, op, [operators.term(context, each) for each in arguments], type)
     if name == "__builtin_is_constant_evaluated":
         return FALSE
     if name in ("__builtin_assume", "__builtin_prefetch", "__builtin_unreachable"):

@@ -20,18 +20,12 @@ def configuration(node: Node) -> Node | None:
     return second if second and second.name in ("__cudaPushCallConfiguration", "cudaConfigureCall") else None
 
 
-def launch(context: Context, node: Node, run: Callable[[], object]) -> None:
-    """`run` reads one thread."""
-    settings = configuration(node)
-    assert settings
+def launch(context: Context, node: Node, settings: Sequence[Node], run: Callable[[], object]) -> None:
+    """`settings` are the grid, the block and the bytes of shared memory. `run` reads one thread."""
     if context.launch:
         raise Refusal("a kernel cannot launch another here. Launch both from the host")
-    grid, block = (_extents(context, context.place(each)) for each in settings.arguments[:2])
-    shared_bytes = (
-        context.integer(settings.arguments[2])
-        if settings.arguments[2].operands or settings.arguments[2].number
-        else ZERO
-    )
+    grid, block = (_extents(context, context.place(each)) for each in settings[:2])
+    shared_bytes = context.integer(settings[2]) if settings[2].operands or settings[2].number else ZERO
     key, emit = context.state.key(node), context.emit
     context.integers.add_sizes([*grid, *block])
     with contextlib.ExitStack() as stack:

@@ -7,12 +7,12 @@ from collections.abc import Callable, Hashable
 from typing import NamedTuple
 
 from opwright.compiler import ranges
-from opwright.compiler.frontend import initialisation, variables
+from opwright.compiler.frontend import calls, growth, initialisation, variables
 from opwright.compiler.frontend.context import Context
 from opwright.compiler.frontend.memory import MAX_UNROLLED
 from opwright.compiler.frontend.syntax import Node
 from opwright.compiler.frontend.types import type_of
-from opwright.compiler.frontend.values import Cell, Place, Pointer, Refusal, Registers, plain
+from opwright.compiler.frontend.values import Cell, Place, Pointer, Refusal, Registers, Scalar, plain
 from opwright.compiler.ir import FALSE, ONE, TRUE, ZERO, Value, constant
 
 _MAX_KNOWN_ITERATIONS, _MAX_KNOWN_STATEMENTS = 32, 2000  # of a loop such as `for (k = 16; k > 0; k /= 2)`
@@ -109,6 +109,10 @@ def counted(
             for index in range(count.number):
                 context.unless_left(lambda: iterate(constant(index)))  # noqa: B023
         return
+    for function, vector, room in growth.needed(context, key, count):
+        given: list[Scalar] = [vector, room]
+        pairs = zip(function.arguments, given, strict=True)
+        calls.invoke(context, function, [context.temporary(each, type_of(each), value) for each, value in pairs])
     with context.state.loop(key, count, name) as loop, context.exit("loop") as broken:
         loop.is_parallel = _is_omp_for(node)
         _clear_exits(context)
@@ -302,7 +306,8 @@ def range_for(context: Context, node: Node) -> None:
         context.execute(each)
     iterator = next(each.referenced for each in variable.descendants() if each.name.startswith("__begin"))
     assert iterator
-    start, count = _range(context, context.place(source))
+    whole = context.place(source)
+    start, count = _range(context, whole)
 
     def iterate(index: Value) -> None:
         type = type_of(iterator)
@@ -313,6 +318,8 @@ def range_for(context: Context, node: Node) -> None:
             context.objects.store(place, context.objects.advance(start, index, type.inner.size))
         else:
             context.objects.store(context.field(place, "value_"), context.emit("add", start, index))
+            if any(each.node.name == "table_" for each in type.fields):
+                context.objects.store(context.field(place, "table_"), whole.pointer)
         variables.declare(context, variable)
         _iteration(context, lambda: context.execute(body))
 
@@ -333,6 +340,8 @@ def _range(context: Context, whole: Place) -> tuple[Place | Pointer | Value, Val
         return array, read("size_") if "size_" in names else initialisation.count_of(array)
     if "end_" in names:
         return read("begin_"), context.emit("sub", read("end_"), read("begin_"))
+    if "row_" in names:
+        return ZERO, read("size_")
     if "data_" in names:
         return read("data_"), read("size_")
     probe = context.unit.probe(f"({initialisation.spelled(whole.type)}& all) {{ all.begin(); all.end(); }}")

@@ -7,7 +7,7 @@ import functools
 import math
 from collections.abc import Callable, Hashable, Sequence
 
-from opwright.compiler.frontend import reals
+from opwright.compiler.frontend import addresses, reals, stacks
 from opwright.compiler.frontend.state import State
 from opwright.compiler.frontend.types import CppType
 from opwright.compiler.frontend.values import (
@@ -42,6 +42,7 @@ class Objects:
         self.state, self.builder, self.emit = state, state.builder, state.builder.emit
         self.views: dict[str, FlatView] = {}  # by the name of the flat buffer
         self.aliases: dict[Buffer, Buffer] = {}  # of a tensor of the signature, with one axis
+        self._stacks: dict[Hashable, dict[Hashable, Buffer]] = {}
         self.written: set[Hashable] = set()
         self.accessed: set[Hashable] = set()
         self.barrier: Callable[[], None] = lambda: None
@@ -85,13 +86,13 @@ class Objects:
 
     def array(self, key: Hashable, name: str, element: CppType, shape: Sequence[Value]) -> Memory:
         leaves = element.leaves
-        if any(leaf.number is None for _, leaf in leaves):
-            raise Refusal(f"an array of {element.name}, which holds pointers, needs a constant size. Keep indices")
+        if any(leaf.number is None and leaf.layout[0] != "pointer" for _, leaf in leaves):
+            raise Refusal(f"an array of {element.name} is not supported")
         if any(base.kind != "record" for part in element.parts if part.kind == "record" for base in part.bases):
             raise Refusal(f"an array of {element.name}, whose base class depends on a template, is not supported")
         width = math.gcd(element.size, *(offset for offset, _ in leaves), *(leaf.size for _, leaf in leaves))
         shape = (*shape, constant(element.size // width)) if element.kind == "record" else tuple(shape) or (ONE,)
-        return self.allocate(key, name, [leaf.number for _, leaf in leaves if leaf.number], shape, width, element)
+        return self.allocate(key, name, [leaf.number or INT for _, leaf in leaves], shape, width, element)
 
     def allocate(
         self,
@@ -102,16 +103,19 @@ class Objects:
         width: int,
         element: CppType | None,
     ) -> Memory:
-        is_flat = len(shape) != 1 and bool(self.state.knowledge["flat", key])
-        own = (self.size(shape),) if is_flat else shape
-        label = name or "array"
-        if is_flat and all(size.is_invariant for size in shape):
-            label = f"{label}#{key}"
-            self.views[label] = FlatView(None, name or "array", tuple(shape))
-        buffers: dict[Hashable, Buffer] = {
-            type: self.builder.allocate(label, type, own) for type in dict.fromkeys(types)
-        }
-        memory = Memory(key, name or "array", tuple(shape), width, buffers, element, self.builder.block, is_flat)
+        group, name = stacks.group(self.state.knowledge, key), name or "array"
+        is_flat = len(shape) != 1 and any(self.state.knowledge["flat", each] for each in group)
+        stack = tuple(group), self.builder.block, stacks.sizes(self.state, shape), tuple(types)
+        if stack not in self._stacks:
+            label = " or ".join(dict.fromkeys(group.values())) if len(group) > 1 else name
+            layers = [constant(len(group))] if len(group) > 1 else []
+            if is_flat and all(size.is_invariant for size in shape):
+                self.views[f"{label}#{key}"] = FlatView(None, label, tuple(shape))
+                label = f"{label}#{key}"
+            own = [*layers, self.size(shape)] if is_flat else [*layers, *shape]
+            self._stacks[stack] = {type: self.builder.allocate(label, type, own) for type in dict.fromkeys(types)}
+        memory = Memory(key, name, tuple(shape), width, self._stacks[stack], element, self.builder.block, is_flat)
+        memory.layer = constant(list(group).index(key)) if len(group) > 1 else None
         self.state.storages[key] = memory
         return memory
 
@@ -289,6 +293,9 @@ class Objects:
         if pointer.may_be_null and not is_optional:  # the back end checks an optional tensor
             self.builder.check(self.is_set(pointer), "a null pointer was used.")
 
+        if stacked := stacks.as_one(self.state, targets):
+            return action(stacked)
+
         def chain(first: Target, *rest: Target) -> Scalar | None:
             return self.state.branch(first.when, lambda: action(first), lambda: chain(*rest)) if rest else action(first)
 
@@ -311,8 +318,11 @@ class Objects:
                 result = content if result is None else self.state.choose(when, content, result)
             return result
         buffer, index = self._access(target, type)
-        self.state.note("read", identity(target))
+        for key in self._keys(target):
+            self.state.note("read", key)
         value = self.builder.load(buffer, index)
+        if type.number is None:
+            return addresses.decode(self.state, target.storage.identity, value)
         if buffer.role is Role.INPUT and buffer.type is INT and type.is_unsigned and type.size < 8:
             value = self.emit("and", value, constant(2 ** (8 * type.size) - 1))  # the tensor's dtype may be signed
         return self.builder.convert(value, type.number or value.type)
@@ -327,19 +337,32 @@ class Objects:
             return
         buffer, index = self._access(target, type)
         memory = target.storage
-        assert isinstance(memory, Memory) and not isinstance(scalar, Pointer)
+        assert isinstance(memory, Memory)
+        if isinstance(scalar, Pointer):
+            scalar = addresses.encode(self.state, memory, target.storage.identity, scalar)
         if buffer.role is Role.INPUT:
             raise Refusal(f"{memory.name} is an input, so it cannot be changed. Write to a result or a local array")
         if memory.element and memory.element.is_single:
             scalar = reals.for_variable(self.builder, scalar, memory.element)
         value = plain(reals.convert(self.builder, scalar, buffer.type))
-        self.written.add(identity(target))
-        self.state.note("written", identity(target))
+        for key in self._keys(target):
+            self.written.add(key)
+            self.state.note("written", key)
         # A warp runs in step, which code without barriers relies on through volatile shared memory.
         synchronise = self.barrier if type.is_volatile and memory.is_shared else lambda: None
         synchronise()
         self.builder.store(buffer, index, value, combine)
         synchronise()
+
+    def _keys(self, target: Target) -> list[Hashable]:
+        """Of the objects that an access may reach."""
+        layer = target.storage.layer if isinstance(target.storage, Memory) else None
+        is_chosen = layer is not None and layer.number is None
+        return (
+            list(stacks.group(self.state.knowledge, target.storage.identity))
+            if is_chosen
+            else [target.storage.identity]
+        )
 
     def _fitted(self, scalar: Scalar, cell: Cell) -> Scalar:
         """A reference or a pointer may have lost the way in which the variable's type was written."""
@@ -402,9 +425,13 @@ class Objects:
             raise Refusal(
                 f"{memory.name} was made in a branch, with a size from that branch. Make it before the branch"
             )
-        self.accessed.add(identity(target))
+        self.accessed.update(self._keys(target))
         if memory.is_raw:
             return self._raw_access(memory, self.state.flat(target).offset, type)
+        buffer, index = self._indexed(memory, target, type)
+        return buffer, (memory.layer, *index) if memory.layer else index
+
+    def _indexed(self, memory: Memory, target: Target, type: CppType) -> tuple[Buffer, tuple[Value, ...]]:
         buffer, shape = self._buffer(memory, type), memory.shape
         index = target.index
         if len(index) == len(shape) - 1 and (
@@ -424,7 +451,7 @@ class Objects:
         if buffer.role is Role.INPUT:
             return self._alias(buffer, shape), (position,)
         # The builder tracks what a buffer holds by its indices, so all accesses to one that changes must be flat.
-        self.state.knowledge.learn(("flat", identity(target)))
+        self.state.knowledge.learn(("flat", target.storage.identity))
         return buffer, (position,) * len(shape)
 
     def _buffer(self, memory: Memory, type: CppType) -> Buffer:
@@ -433,8 +460,8 @@ class Objects:
             if type.number and (buffer.type in (REAL, DOUBLE)) == type.is_floating and type.size == memory.width:
                 return buffer
             held = {REAL: "floating-point numbers", DOUBLE: "doubles", INT: "integers", BOOL: "bools"}[buffer.type]
-        elif type.number and any(leaf.layout == type.layout for _, leaf in memory.element.leaves):
-            return memory.buffers[type.number]
+        elif any(leaf.layout == type.layout for _, leaf in memory.element.leaves):
+            return memory.buffers[type.number or INT]
         else:
             held = memory.element.name
         raise Refusal(f"{memory.name} holds {held}, but is used as {type.name} here. {_PUNNING}")
@@ -465,12 +492,18 @@ class Objects:
             # These include the members of base classes that libclang does not show.
             held = {at - start: cell.type for at, cell in target.storage.cells.items() if 0 <= at - start < type.size}
             leaves = [(at, leaf) for at, leaf in held.items() if leaf] if len(held) > len(leaves) else leaves
+        if held_type := _floats_behind(destination, source):
+            leaves = [(at, held_type) for at in range(0, type.size, held_type.size)]
         scalars = [self.load(self.member(source, offset, leaf)) for offset, leaf in leaves]
         for (offset, leaf), scalar in zip(leaves, scalars, strict=True):
             self.store(self.member(destination, offset, leaf), scalar)
 
 
-def identity(target: Target) -> Hashable:
-    """The same for all the widths at which a tensor is viewed."""
-    key = target.storage.key
-    return key[0] if isinstance(key, tuple) else key
+def _floats_behind(*places: Place) -> CppType | None:
+    """Kernels move several floats at once as an `int4`. This is their type, if one of the places is in their array."""
+    for place in (each for each in places if all(leaf.kind == "int" for _, leaf in each.type.leaves)):
+        for target in place.pointer.targets[:1]:
+            element = target.storage.element if isinstance(target.storage, Memory) else None
+            if element and element.is_floating and place.type.size % element.size == 0:
+                return None if getattr(target.storage, "is_raw", False) else element
+    return None

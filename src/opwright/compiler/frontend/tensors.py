@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from opwright.compiler.frontend.context import Adoption, Context
-from opwright.compiler.frontend.memory import identity
 from opwright.compiler.frontend.state import decided
 from opwright.compiler.frontend.syntax import Node
 from opwright.compiler.frontend.types import CppType
@@ -156,10 +155,12 @@ def assign(context: Context, result: Place, source: Place) -> Value:
     )
     _check_shape(context, buffer, sizes, buffer.shape)
     pointer = data(context, source)
-    written = [each for each in pointer.targets if identity(each) in context.objects.written]
-    is_fresh = identity(own) not in context.objects.accessed and not context.state.regions and not pointer.may_be_null
-    context.objects.accessed.add(identity(own))
-    if not is_fresh or any(identity(each) not in context.allocations for each in pointer.targets):
+    written = [each for each in pointer.targets if each.storage.identity in context.objects.written]
+    is_fresh = (
+        own.storage.identity not in context.objects.accessed and not context.state.regions and not pointer.may_be_null
+    )
+    context.objects.accessed.add(own.storage.identity)
+    if not is_fresh or any(each.storage.identity not in context.allocations for each in pointer.targets):
         return constant(
             all(each.storage is own.storage for each in pointer.targets)
             and _is_whole(context, pointer.targets[0], sizes, strides),
@@ -167,15 +168,15 @@ def assign(context: Context, result: Place, source: Place) -> Value:
         )
     adoptions = {}
     for target in written:
-        memory, path = target.storage, context.allocations[identity(target)]
+        memory, path = target.storage, context.allocations[target.storage.identity]
         assert isinstance(memory, Memory)
         shape = [decided(size, path) for size in sizes]
-        known = context.adoptions.get(identity(target))
+        known = context.adoptions.get(target.storage.identity)
         is_whole = _is_whole(context, target, shape, [decided(stride, path) for stride in strides])
         if known or decided(target.when, path) is not TRUE or buffer.type not in memory.buffers or not is_whole:
             return constant(False, BOOL)
         is_same = len(shape) == len(memory.shape) and all(map(context.state.prover.equal, shape, memory.shape))
-        adoptions[identity(target)] = Adoption(buffer.name, not is_same)
+        adoptions[target.storage.identity] = Adoption(buffer.name, not is_same)
     context.adoptions |= adoptions
     return constant(True, BOOL)
 
@@ -202,7 +203,7 @@ def is_untouched(context: Context, pointer: Pointer) -> bool:
         isinstance(each.storage, Memory)
         and (each.storage.block.depth if each.storage.block else 0) >= context.state.loop_depth
         and not each.storage.is_shared
-        and identity(each) not in context.objects.written
+        and each.storage.identity not in context.objects.written
         and all(buffer.role is not Role.INPUT for buffer in each.storage.buffers.values())
         for each in pointer.targets
     )

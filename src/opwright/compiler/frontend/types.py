@@ -22,6 +22,7 @@ _KINDS = {
     **dict.fromkeys((112, 114, 115), "array"),
 }
 _FLOAT, _NULLPTR, _POINTER, _ENUM, _TYPEDEF, _FIXED_ARRAY, _AUTO, _ELABORATED = 21, 24, 101, 106, 107, 112, 118, 119
+_UNEXPOSED = 1
 _NUMBERS = {"bool": BOOL, "int": INT, "float": REAL, "double": DOUBLE}
 
 
@@ -37,7 +38,8 @@ class CppType:
     def __init__(self, tree: Tree, written: Any) -> None:
         self._tree, self._written, self._canonical = tree, written, written.get_canonical()
         self._id = self._canonical._kind_id
-        self.kind = _KINDS.get(self._id, "other")
+        is_bfloat16 = self._id == _UNEXPOSED and self._canonical.spelling.endswith("__bf16")  # libclang has no kind
+        self.kind = "float" if is_bfloat16 else _KINDS.get(self._id, "other")
         self.number: Type | None = _NUMBERS.get(self.kind)
         self.is_floating = self.kind in ("float", "double")
         self.is_scalar = self.kind in (*_NUMBERS, "pointer")

@@ -19,7 +19,8 @@ _FLAGS = (
     *("-ferror-limit=0", "-ftemplate-depth=256", f"-I{FOLDER}"),
 )
 # Parsing all the stand-ins takes several times as long as parsing a body, so a body is first tried without them.
-_NEEDS_LIBRARIES = re.compile(r"#\s*include\s*<|<<\s*<|\b(std|at|torch)::|\.(size|data_ptr)\b")
+_NEEDS_LIBRARIES = re.compile(r"#\s*include\s*<|<<\s*<|\b(std|at|torch|cub)::|\.(size|data_ptr)\b")
+_CUB = re.compile(r"\bcub::|using namespace cub\b")
 _LOCAL_ERROR = re.compile(r"no member named|use of undeclared identifier|no matching|no viable|invalid operands")
 _REMEDIES = {
     r"in (namespace )?'(at|torch)\b|'(const )?(at|torch)::Tensor'|ow::Tensor<.* (and|to) .*Tensor": (
@@ -56,9 +57,13 @@ class Unit:
             is_file = any(f'#include "{each.file}"' in other.text for other in helpers)
             roots += [] if is_file else [f"{FOLDER}/unit.code{i}"]
             self._sources[each.file if is_file else roots[-1]] = each
-        texts = {name: dialects.without_hints(each.text) for name, each in self._sources.items()}
+        texts = {
+            name: dialects.with_plain_launches(dialects.without_hints(each.text))
+            for name, each in self._sources.items()
+        }
         read = " ".join(text for name, text in texts.items() if with_cuda or not name.endswith((".cu", ".cuh")))
         self.has_cuda = "__global__" in read
+        roots = ["ow_cub.h", *roots] if _CUB.search(read) else roots
         lines = [*map('#include "{}"'.format, roots), f'{head}\n#include "{_BODY}"\n}}}} }}']
         lines += [f"void __ow_probe{i}{each}" for i, each in enumerate(probes)]
         self._probes = list(probes)

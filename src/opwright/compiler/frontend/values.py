@@ -28,6 +28,11 @@ class Storage:
     name: str
     read_only: str = field(default="", kw_only=True)  # why it cannot be written
 
+    @property
+    def identity(self) -> Hashable:
+        """The same for all the widths at which a tensor is viewed."""
+        return self.key[0] if isinstance(self.key, tuple) else self.key
+
 
 @dataclass(eq=False)
 class Cell:
@@ -62,6 +67,7 @@ class Memory(Storage):
     element: CppType | None = None  # None for a tensor, which may be read at any width
     block: Block | None = None  # where it was allocated
     is_flat: bool = False  # its buffers have one axis
+    layer: Value | None = None  # its index on an extra first axis of its buffers; see stacks.py
     is_shared: bool = False
     is_raw: bool = False  # dynamic shared memory, which has a buffer for each type that it is used as
 

@@ -20,7 +20,7 @@ from opwright.compiler.recover.proofs import Prover
 
 
 class FlatView(NamedTuple):
-    """What a buffer with one axis stands for."""
+    """What a buffer's last axis stands for. Only a stack of arrays has another."""
 
     tensor: Buffer | None  # None for a local array
     name: str
@@ -46,7 +46,7 @@ def restore(procedure: Procedure, views: Mapping[str, FlatView], prover: Prover)
         def split(number: int, index: Polynomial, size: Polynomial, axis: int) -> tuple[Polynomial, Polynomial] | None:
             return prover.split(index, size, known[sites[number].statement])
 
-        return plan(shape, sites, [prover.of(site.index[0]) for site in sites], split, prover)
+        return plan(shape, sites, [prover.of(site.index[-1]) for site in sites], split, prover)
 
     flat = ((buffer, sites) for buffer, sites in ir.sites(procedure.body).items() if buffer.name in views)
     plans = {buffer: proved(views[buffer.name].shape, sites) for buffer, sites in flat}
@@ -107,13 +107,15 @@ class _Restore(Copier):
         view = self._views[buffer.name]
         for size in view.shape:
             self.builder.check(self.builder.emit("le", ZERO, size), f"a size of {view.name} is negative: ", size, ".")
-        self.buffers[buffer] = self.builder.allocate(view.name, buffer.type, merged(view.shape, self._groups[buffer]))
+        shape = *buffer.shape[:-1], *merged(view.shape, self._groups[buffer])
+        self.buffers[buffer] = self.builder.allocate(view.name, buffer.type, shape)
         return None
 
     def _index(self, statement: Statement, buffer: Buffer, index: Sequence[Value]) -> list[Value]:
         if buffer not in self._groups:
             return list(self.each(index))
-        emit, positions = self.builder.emit, [ZERO] * len(self.buffer(buffer).shape)
+        layer = self.each(index[:-1]) if buffer in self._plans else ()
+        emit, positions = self.builder.emit, [ZERO] * (len(self.buffer(buffer).shape) - len(layer))
         for number, group in enumerate(self._groups[buffer]):
             if buffer in self._plans:
                 polynomial = self._prover.mapped(self._plans[buffer].indices[statement][number], self.__getitem__)
@@ -124,7 +126,7 @@ class _Restore(Copier):
                 message = "index ", at, f" is out of range for axis {axis} of {buffer.name}, whose size is ", size, "."
                 self.builder.check(emit("and", emit("le", ZERO, at), emit("lt", at, size)), *message)
                 positions[group[-1]] = emit("add", emit("mul", positions[group[-1]], size), at)
-        return positions
+        return [*layer, *positions]
 
     def load(self, load: Value) -> Value:
         return self.builder.load(self.buffer(load.attribute), self._index(load, load.attribute, load.args))

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Set
+from collections.abc import Callable, Mapping, Set
 from typing import NamedTuple
 
 from opwright.compiler import dead_code
 from opwright.compiler.ir import For, Procedure
-from opwright.compiler.recover import axes, barriers, conditions, digits, grids, guards, inductions, regions
+from opwright.compiler.recover import axes, barriers, conditions, digits, grids, guards, inductions, regions, rows
 from opwright.compiler.recover.proofs import Prover
 
 _MAX_ROUNDS = 12
@@ -23,7 +23,7 @@ class Marks(NamedTuple):
 
 def recover(procedure: Procedure, marks: Marks, prover: Prover) -> Procedure:
     if procedure.items and not marks.views and not any(loop.is_parallel for loop in procedure.loops()):
-        return procedure
+        return _with_rows(procedure, prover)
     if marks.barriers:
         procedure = barriers.split(procedure, marks.thread_loops, marks.barriers)
     procedure = dead_code.remove(procedure)
@@ -33,11 +33,23 @@ def recover(procedure: Procedure, marks: Marks, prover: Prover) -> Procedure:
         (guards.narrow, True),
         (digits.split, True),
     ):
-        for _ in range(_MAX_ROUNDS):
-            changed = step(procedure, prover)
-            if changed is procedure:
-                break
-            procedure = dead_code.remove(conditions.simplify(changed, prover) if simplifies else changed)
-    procedure = dead_code.remove(axes.restore(procedure, marks.views, prover))
+        procedure = _repeat(step, procedure, prover, simplifies)
+    procedure = _with_rows(dead_code.remove(axes.restore(procedure, marks.views, prover)), prover)
     procedure = dead_code.remove(guards.lift(conditions.simplify(procedure, prover), prover))
     return regions.find(procedure, prover)
+
+
+def _with_rows(procedure: Procedure, prover: Prover) -> Procedure:
+    divided = _repeat(rows.divide, procedure, prover, False)
+    return procedure if divided is procedure else _repeat(digits.split, divided, prover, True)
+
+
+def _repeat(
+    step: Callable[[Procedure, Prover], Procedure], procedure: Procedure, prover: Prover, simplifies: bool
+) -> Procedure:
+    for _ in range(_MAX_ROUNDS):
+        changed = step(procedure, prover)
+        if changed is procedure:
+            break
+        procedure = dead_code.remove(conditions.simplify(changed, prover) if simplifies else changed)
+    return procedure

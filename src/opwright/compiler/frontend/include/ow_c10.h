@@ -78,6 +78,9 @@ bool __ow_has_cuda();
 #define AT_DISPATCH_ALL_TYPES_AND(a, ...) AT_DISPATCH_ALL_TYPES(__VA_ARGS__)
 #define AT_DISPATCH_ALL_TYPES_AND2(a, b, ...) AT_DISPATCH_ALL_TYPES(__VA_ARGS__)
 #define AT_DISPATCH_ALL_TYPES_AND3(a, b, c, ...) AT_DISPATCH_ALL_TYPES(__VA_ARGS__)
+#define AT_WRAP(...) __VA_ARGS__
+#define AT_DISPATCH_V2(type, name, body, ...) \
+  (c10::isFloatingType(type) ? OW_DISPATCH(scalar_t, __ow_real, body) : OW_DISPATCH(scalar_t, long, body))
 #define AT_DISPATCH_SWITCH(type, name, ...) \
   [&] {                                     \
     const c10::ScalarType __ow_type = type; \
@@ -204,6 +207,25 @@ struct IntArrayRef {
   friend bool operator!=(const IntArrayRef& a, const IntArrayRef& b) { return !a.equals(b); }
 };
 typedef IntArrayRef IntList, SymIntArrayRef;
+template <class V>
+using ArrayRef = typename ow::Choose<__is_same(V, long), IntArrayRef, const std::vector<V>>::type;
+
+// A number. An integer stays exact.
+struct Scalar {
+  double real_;
+  long integer_;
+  bool is_integer_;
+  template <class V, ow::If<ow::is_number<V>> = 0>
+  Scalar(V value) : real_(value), integer_(value), is_integer_(!__is_floating_point(V)) {}
+  template <class V>
+  V to() const {
+    return is_integer_ ? V(integer_) : V(real_);
+  }
+  double toDouble() const { return real_; }
+  float toFloat() const { return real_; }
+  long toLong() const { return integer_; }
+  int toInt() const { return integer_; }
+};
 
 // loops.py knows the names of these members.
 template <class V>
@@ -244,6 +266,7 @@ inline CUDAStream getDefaultCUDAStream(int = 0) { return CUDAStream(); }
 inline int current_device() { return 0; }
 inline void set_device(int) {}
 OW_SUCCEEDS(MaybeSetDevice)
+namespace compat = ::std;
 
 }  // namespace cuda
 }  // namespace c10
@@ -257,6 +280,11 @@ using acc_type = typename ow::Choose<__is_integral(V), long,
                                      typename ow::Choose<__is_same(V, double), double, __ow_real>::type>::type;
 template <class V>
 using opmath_type = typename ow::Choose<__is_integral(V), V, acc_type<V>>::type;
+template <class V>
+struct numeric_limits : std::numeric_limits<V> {
+  static V upper_bound() { return __is_integral(V) ? numeric_limits::max() : numeric_limits::infinity(); }
+  static V lower_bound() { return __is_integral(V) ? numeric_limits::lowest() : -numeric_limits::infinity(); }
+};
 template <class V>
 constexpr V ceil_div(V a, V b) {
   return (a + b - 1) / b;

@@ -85,5 +85,13 @@ template <class V>
 complex<V> log(complex<V> z) {
   return {log(abs(z)), arg(z)};
 }
+template <class V>
+complex<V> sqrt(complex<V> z) {
+  return polar<V>(sqrt(abs(z)), arg(z) / 2);
+}
+template <class V, class Power, ow::If<ow::is_number<Power>> = 0>
+complex<V> pow(complex<V> z, Power power) {
+  return polar<V>(pow(abs(z), V(power)), arg(z) * power);
+}
 
 }  // namespace std

@@ -13,6 +13,7 @@ V __ow_atomic(V* address, ow::Same<V> value, const char* combine);
 void __ow_barrier();
 template <class V>
 V* __ow_exchange();
+void __ow_allocate_into(void** pointer, size_t bytes);
 int __ow_thread();  // its number in the block
 
 // Half types hold the compute type, as float does.
@@ -52,7 +53,20 @@ enum cudaMemcpyKind {
   cudaMemcpyDeviceToDevice,
   cudaMemcpyDefault
 };
-enum cudaFuncAttribute { cudaFuncAttributeMaxDynamicSharedMemorySize };
+typedef struct CUevent_st* cudaEvent_t;
+enum cudaFuncAttribute { cudaFuncAttributeMaxDynamicSharedMemorySize, cudaFuncAttributePreferredSharedMemoryCarveout };
+// Each stands for its own value.
+enum cudaDeviceAttr {
+  cudaDevAttrComputeCapabilityMinor = 0,
+  cudaDevAttrComputeCapabilityMajor = 8,
+  cudaDevAttrWarpSize = 32,
+  cudaDevAttrMultiProcessorCount = 108,
+  cudaDevAttrMaxThreadsPerBlock = 1024,
+  cudaDevAttrMaxThreadsPerMultiProcessor = 2048,
+  cudaDevAttrMaxSharedMemoryPerBlock = 49152,
+  cudaDevAttrMaxSharedMemoryPerBlockOptin = 166912,
+  cudaDevAttrMaxGridDimX = INT_MAX
+};
 struct cudaDeviceProp {
   int major = 8, minor = 0, warpSize = 32, multiProcessorCount = 108;
   int maxThreadsPerBlock = 1024, maxThreadsPerMultiProcessor = 2048;
@@ -61,6 +75,17 @@ struct cudaDeviceProp {
 };
 int cudaConfigureCall(dim3 grid, dim3 block, size_t shared = 0, cudaStream_t = nullptr);
 int __cudaPushCallConfiguration(dim3 grid, dim3 block, size_t shared = 0, cudaStream_t = nullptr);
+void __ow_launch(const void* kernel, void** arguments, dim3 grid, dim3 block, size_t shared);
+template <class Kernel>
+cudaError_t cudaLaunchKernel(Kernel* kernel, dim3 grid, dim3 block, void** arguments, size_t shared = 0,
+                             cudaStream_t = nullptr) {
+  return __ow_launch((const void*)kernel, arguments, grid, block, shared), cudaSuccess;
+}
+inline cudaError_t cudaDeviceGetAttribute(int* value, cudaDeviceAttr which, int) { return *value = which, cudaSuccess; }
+template <class Kernel>
+cudaError_t cudaOccupancyMaxActiveBlocksPerMultiprocessor(int* blocks, Kernel, int threads, size_t) {
+  return *blocks = ow::math::min(32, cudaDevAttrMaxThreadsPerMultiProcessor / threads), cudaSuccess;
+}
 
 #define OW_SUCCEEDS(name)         \
   template <class... A>           \
@@ -70,7 +95,9 @@ int __cudaPushCallConfiguration(dim3 grid, dim3 block, size_t shared = 0, cudaSt
 // clang-format off
 OW_SUCCEEDS(cudaGetLastError) OW_SUCCEEDS(cudaPeekAtLastError) OW_SUCCEEDS(cudaDeviceSynchronize) OW_SUCCEEDS(cudaFree)
 OW_SUCCEEDS(cudaStreamSynchronize) OW_SUCCEEDS(cudaSetDevice) OW_SUCCEEDS(cudaGetDevice)
-OW_SUCCEEDS(cudaFuncSetAttribute)
+OW_SUCCEEDS(cudaFuncSetAttribute) OW_SUCCEEDS(cudaStreamCreate) OW_SUCCEEDS(cudaStreamDestroy)
+OW_SUCCEEDS(cudaStreamWaitEvent) OW_SUCCEEDS(cudaEventCreate) OW_SUCCEEDS(cudaEventRecord)
+OW_SUCCEEDS(cudaEventSynchronize) OW_SUCCEEDS(cudaEventElapsedTime) OW_SUCCEEDS(cudaEventDestroy)
     // clang-format on
     inline const char* cudaGetErrorString(cudaError_t) {
   return "no error";
@@ -80,6 +107,7 @@ template <class V>
 cudaError_t cudaMalloc(V** to, size_t bytes) {
   return *to = malloc(bytes), cudaSuccess;
 }
+inline cudaError_t cudaMalloc(void** to, size_t bytes) { return __ow_allocate_into(to, bytes), cudaSuccess; }
 template <class V>
 cudaError_t cudaMemset(V* to, int byte, size_t bytes) {
   return memset(to, byte, bytes), cudaSuccess;
@@ -209,6 +237,9 @@ inline unsigned __ballot_sync(unsigned mask, int holds) {
 }
 inline int __any_sync(unsigned mask, int holds) { return __ballot_sync(mask, holds) != 0; }
 inline int __all_sync(unsigned mask, int holds) { return __ballot_sync(mask, !holds) == 0; }
+inline int __reduce_add_sync(unsigned mask, int value) {
+  return ow::sum_over(mask >> __ow_thread() % 32 & 1 ? value : 0, __ow_thread() / 32 * 32, 32);
+}
 inline unsigned __activemask() { return __ballot_sync(~0u, 1); }
 inline int __syncthreads_count(int holds) { return ow::sum_over(holds != 0, 0, blockDim.x * blockDim.y * blockDim.z); }
 inline int __syncthreads_or(int holds) { return __syncthreads_count(holds) != 0; }
@@ -219,6 +250,17 @@ template <class V>
 V __ldg(const V* address) {
   return *address;
 }
+#define __ldca __ldg
+#define __ldcg __ldg
+#define __ldcs __ldg
+template <class V>
+void __stcs(V* address, ow::Same<V> value) {
+  *address = value;
+}
+#define __stcg __stcs
+inline void __trap() { __ow_check(false, "a kernel called __trap."); }
+inline float __tanhf(float x) { return tanhf(x); }
+inline float rcbrtf(float x) { return 1 / cbrtf(x); }
 inline float __expf(float x) { return expf(x); }
 inline float __logf(float x) { return logf(x); }
 inline float __log2f(float x) { return log2f(x); }
@@ -276,27 +318,75 @@ inline int __float2int_rd(float x) { return floorf(x); }
 inline int __float2int_ru(float x) { return ceilf(x); }
 inline int __float2int_rz(float x) { return x; }
 inline float __int2float_rn(int x) { return x; }
-inline float __half2float(half x) { return x; }
-inline half __float2half(float x) { return x; }
-inline half __float2half_rn(float x) { return x; }
-inline float __bfloat162float(nv_bfloat16 x) { return x; }
-inline nv_bfloat16 __float2bfloat16(float x) { return x; }
-inline half __hadd(half a, half b) { return a + b; }
-inline half __hsub(half a, half b) { return a - b; }
-inline half __hmul(half a, half b) { return a * b; }
+inline half __int2half_rn(int x) { return x; }
+
+// A half type and its pair. `name` and `pair` are as the conversions spell them.
+// The operators are templates, so that they lose against those that authors define.
+#define OW_HALVES(H, H2, name, pair)                                                                                   \
+  struct alignas(4) H2 {                                                                                               \
+    H x, y;                                                                                                            \
+  };                                                                                                                   \
+  inline H2 make_##pair(H x, H y) { return {x, y}; }                                                                   \
+  inline float __##name##2float(H x) { return x; }                                                                     \
+  inline H __float2##name(float x) { return x; }                                                                       \
+  inline H __float2##name##_rn(float x) { return x; }                                                                  \
+  inline float2 __##pair##2float2(H2 a) { return {a.x, a.y}; }                                                         \
+  inline H2 __floats2##pair##_rn(float x, float y) { return {H(x), H(y)}; }                                            \
+  inline H2 __float22##pair##_rn(float2 a) { return {H(a.x), H(a.y)}; }                                                \
+  inline H2 __float2##pair##_rn(float x) { return {H(x), H(x)}; }                                                      \
+  inline H2 __halves2##pair(H x, H y) { return {x, y}; }                                                               \
+  inline H2 __##name##2##pair(H x) { return {x, x}; }                                                                  \
+  inline float __low2float(H2 a) { return a.x; }                                                                       \
+  inline float __high2float(H2 a) { return a.y; }                                                                      \
+  OW_HALF_SIGN(H, H2, add, +)                                                                                          \
+  OW_HALF_SIGN(H, H2, sub, -) OW_HALF_SIGN(H, H2, mul, *) OW_HALF_SIGN(H, H2, div, /) inline H __hfma(H a, H b, H c) { \
+    return a * b + c;                                                                                                  \
+  }                                                                                                                    \
+  inline H2 __hfma2(H2 a, H2 b, H2 c) { return a * b + c; }                                                            \
+  inline H __hneg(H a) { return -a; }                                                                                  \
+  inline H __hmax(H a, H b) { return fmaxf(a, b); }                                                                    \
+  inline H __hmin(H a, H b) { return fminf(a, b); }                                                                    \
+  inline bool __hgt(H a, H b) { return a > b; }                                                                        \
+  inline bool __hlt(H a, H b) { return a < b; }                                                                        \
+  inline H hexp(H a) { return expf(a); }                                                                               \
+  inline H hlog(H a) { return logf(a); }                                                                               \
+  inline H hsqrt(H a) { return sqrtf(a); }                                                                             \
+  template <int&...>                                                                                                   \
+  void atomicAdd(H2* address, H2 value) {                                                                              \
+    atomicAdd(&address->x, value.x), atomicAdd(&address->y, value.y);                                                  \
+  }
+#define OW_HALF_SIGN(H, H2, name, sign)             \
+  inline H __h##name(H a, H b) { return a sign b; } \
+  template <int&...>                                \
+  H2 operator sign(H2 a, H2 b) {                    \
+    return {H(a.x sign b.x), H(a.y sign b.y)};      \
+  }                                                 \
+  inline H2 __h##name##2(H2 a, H2 b) { return a sign b; }
+OW_HALVES(half, __half2, half, half2);
+OW_HALVES(nv_bfloat16, __nv_bfloat162, bfloat16, bfloat162);
+typedef __half2 half2;
+typedef __nv_bfloat162 nv_bfloat162;
+
 #define OW_BITS(Result, name, V)                                                                        \
   inline Result name(V) {                                                                               \
     __ow_refuse(#name " is not supported. Reading the bytes of one type as another has no derivative"); \
     return 0;                                                                                           \
   }
 // clang-format off
-OW_BITS(int, __float_as_int, float) OW_BITS(unsigned, __float_as_uint, float) OW_BITS(float, __int_as_float, int)
-OW_BITS(float, __uint_as_float, unsigned) OW_BITS(long long, __double_as_longlong, double)
+OW_BITS(int, __float_as_int, float) OW_BITS(unsigned, __float_as_uint, float)
+OW_BITS(long long, __double_as_longlong, double)
 OW_BITS(double, __longlong_as_double, long long)
     // clang-format on
     inline int __mul24(int a, int b) {
   return a * b;
 }
+// Kernels write the infinities and NaN in this way.
+inline float __uint_as_float(unsigned bits) {
+  if (!__ow_is_known((bits & 0x7f800000) == 0x7f800000))
+    __ow_refuse("__int_as_float is not supported. Reading the bytes of one type as another has no derivative");
+  return bits & 0x7fffff ? NAN : bits >> 31 ? -INFINITY : INFINITY;
+}
+inline float __int_as_float(int bits) { return __uint_as_float(bits); }
 inline unsigned __umulhi(unsigned a, unsigned b) { return uint64_t(a) * b >> 32; }
 inline int __popc(unsigned bits) {
   bits = (bits & 0x55555555) + (bits >> 1 & 0x55555555);
@@ -308,6 +398,10 @@ inline int __clz(unsigned bits) {
   for (int by = 1; by < 32; by *= 2) bits |= bits >> by;
   return 32 - __popc(bits);
 }
+#define __builtin_popcount __popc
+#define __builtin_clz __clz
+#define __builtin_ffs __ffs
+#define __builtin_ctz(bits) (__ffs(bits) - 1)
 
 namespace std {
 using ::modf;

@@ -75,6 +75,9 @@ struct Tensor {
   long dim() const { return rank_; }
   long ndimension() const { return rank_; }
   long size(long axis) const { return sizes_[wrap(axis, rank_)]; }
+  long sym_size(long axis) const { return size(axis); }
+  IntArrayRef sym_sizes() const { return sizes(); }
+  long sym_numel() const { return numel(); }
   long stride(long axis) const { return strides_[wrap(axis, rank_)]; }
   IntArrayRef sizes() const { return IntArrayRef(sizes_, rank_); }
   IntArrayRef strides() const { return IntArrayRef(strides_, rank_); }
@@ -101,6 +104,7 @@ struct Tensor {
   bool is_cuda() const { return device().is_cuda(); }
   bool is_cpu() const { return device().is_cpu(); }
   int get_device() const { return device().index(); }
+  Layout layout() const { return kStrided; }
   bool is_sparse() const { return false; }
   MemoryFormat suggest_memory_format() const { return MemoryFormat::Contiguous; }
   // The derivative is taken of what the code computes, so there is no graph to leave or to join.
@@ -175,6 +179,7 @@ struct Tensor {
   OW_REFUSED(add) OW_REFUSED(add_) OW_REFUSED(sub) OW_REFUSED(sub_) OW_REFUSED(mul) OW_REFUSED(mul_) OW_REFUSED(div)
   OW_REFUSED(div_) OW_REFUSED(true_divide_) OW_REFUSED(floor_divide_) OW_REFUSED(sum) OW_REFUSED(mean) OW_REFUSED(amax)
   OW_REFUSED(masked_fill) OW_REFUSED(masked_fill_) OW_REFUSED(clamp_) OW_REFUSED(clamp_min_) OW_REFUSED(addmm_)
+  OW_REFUSED(transpose_)
   OW_REFUSED_SIGN(==) OW_REFUSED_SIGN(!=) OW_REFUSED_SIGN(<) OW_REFUSED_SIGN(>)
       // clang-format on
 
@@ -252,6 +257,15 @@ struct Tensor {
     return result;
   }
   Tensor operator[](long index) const { return select(0, index); }
+  Tensor index(const IntArrayRef& indices) const {
+    Tensor result = *this;
+    for (long each : indices) result = result.select(0, each);
+    return result;
+  }
+  template <class V>
+  void index_put_(const IntArrayRef& indices, const V& value) const {
+    index(indices) = value;
+  }
   Tensor expand(const IntArrayRef& sizes) const {
     Tensor result = *this;
     for (long i = rank_; i < sizes.size_; ++i) result = result.unsqueeze(0);
