@@ -479,7 +479,7 @@ CASE(extremes) {
          std::numeric_limits<short>::max();
 }
 CASE(reference_to_the_larger) {
-  const real &most = std::max(a, b), &within = std::clamp(b, a, a + 1);
+  const real &most = std::max(a, b), &within = std::clamp(b, a, a + real(0.5));
   a *= 3;
   return most + 2 * within;
 }
