@@ -16,8 +16,10 @@ _numbers = itertools.count()
 
 def case(file, body, arguments, **options):
     def register(function):
-        def declare():
-            lib = ow.Library(f"extension{next(_numbers)}", sources=[Path(__file__).parent / "extensions" / file])
+        def declare(**flags):
+            lib = ow.Library(
+                f"extension{next(_numbers)}", sources=[Path(__file__).parent / "extensions" / file], **flags
+            )
             return lib.loop(body, **options)(function)
 
         CASES[function.__name__] = declare, arguments

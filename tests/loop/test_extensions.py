@@ -1,5 +1,6 @@
 """Whole files in the idioms of shipped extensions give the values and the derivatives of their references."""
 
+import contextlib
 import dataclasses
 import re
 from pathlib import Path
@@ -17,14 +18,17 @@ from opwright.builder import building
 from opwright.builder.toolchain import nvcc
 
 QUICK = ("roi_align", "nearest", "iir", "gated_cell", "splat")
-EVERY = [pytest.param(name, marks=() if name in QUICK else pytest.mark.slow) for name in CASES]
 
 
-def declared(name):
-    if name == "projection" and not Path("/usr/include/glm").is_dir():
+def is_missing(name):
+    return name == "projection" and not Path("/usr/include/glm").is_dir()
+
+
+def declared(name, **flags):
+    if is_missing(name):
         pytest.skip("glm is not installed")
     declare, make_arguments = CASES[name]
-    return declare(), make_arguments()
+    return declare(**flags), make_arguments()
 
 
 def derivatives(function, arguments, order):
@@ -45,7 +49,7 @@ def derivatives(function, arguments, order):
     return found
 
 
-@pytest.mark.parametrize("name", EVERY)
+@pytest.mark.parametrize("name", QUICK)
 def test_values_and_gradients(name):
     op, arguments = declared(name)
     assert_close(derivatives(op, arguments, 1), derivatives(op.reference, arguments, 1), rtol=1e-9, atol=1e-9)
@@ -53,18 +57,12 @@ def test_values_and_gradients(name):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", CASES)
-def test_second_derivatives(name):
-    op, arguments = declared(name)
-    assert_close(derivatives(op, arguments, 2), derivatives(op.reference, arguments, 2), rtol=1e-9, atol=1e-9)
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize(("name", "order"), [(name, 1 if i % 5 else 2) for i, name in enumerate(CASES)])
-def test_in_the_emulator(name, order):
-    op, arguments = declared(name)
-    want = derivatives(op.reference, arguments, order)
-    with ow.emulate_cuda():
-        assert_close(derivatives(op, arguments, order), want, rtol=1e-9, atol=1e-9)
+def test_second_derivatives_on_the_cpu_and_in_the_emulator(name):
+    op, arguments = declared(name, cflags=["-O0"])  # optimising would take most of the time
+    want = derivatives(op.reference, arguments, 2)
+    for device in (contextlib.nullcontext, ow.emulate_cuda):
+        with device():
+            assert_close(derivatives(op, arguments, 2), want, rtol=1e-9, atol=1e-9)
 
 
 def test_the_example_against_the_backward_that_it_replaces():
@@ -84,14 +82,16 @@ def test_the_example_against_the_backward_that_it_replaces():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", [*QUICK, "tiled_product", "diffusion", "hash_grid"])
-def test_nvcc_compiles_the_forward_and_the_backward(name):
+def test_nvcc_compiles_every_forward_and_backward():
+    """As one file, so that nvcc reads its headers once."""
     try:
         nvcc.find()
     except ow.BuildError as error:
         pytest.skip(str(error))
-    op, _ = declared(name)
-    recipe = op._built.recipe(op._spec, "cuda", torch.float32)
-    library = building.build(dataclasses.replace(recipe, cuda_archs=("9.0",))).path.read_bytes()
-    assert b"forward_kernel" in library
-    assert re.search(rb"vjp\d*_kernel", library)
+    ops = {name: declared(name, cuda_cflags=["-Xptxas=-O0"])[0] for name in CASES if not is_missing(name)}
+    recipes = [op._built.recipe(op._spec, "cuda", torch.float32) for op in ops.values()]
+    unit = dataclasses.replace(recipes[0].units[0], parts=tuple(p for each in recipes for p in each.units[0].parts))
+    library = building.build(dataclasses.replace(recipes[0], units=(unit,), cuda_archs=("9.0",))).path.read_bytes()
+    for name in ops:
+        for step in ("forward", r"vjp\d*"):
+            assert re.search(rf"op_{name}\w*{step}_kernel".encode(), library), (name, step)

@@ -76,6 +76,19 @@ ROWS = {
         lambda x: torch.cat([x[:, :4].cumsum(1), x[:, 4:]], 1),
     ),
 }
+XOR, DOWN = (f"for (int by = 2; by; by /= 2) v += __shfl_{name}_sync(~0u, v, by, 4);" for name in ("xor", "down"))
+# Each has what a thread does with its v, the lanes that it then sums, and whether that becomes a plain reduction.
+SHUFFLES = {
+    "xor": (f"{XOR} y[t] = v;", [[0, 1, 2, 3]] * 4, True),
+    "down, for the first lane": (f"{DOWN} if ((t & 3) == 0) y[t] = v;", [[0, 1, 2, 3], [], [], []], True),
+    "down, then a broadcast": (f"{DOWN} y[t] = __shfl_sync(~0u, v, 0, 4);", [[0, 1, 2, 3]] * 4, True),
+    "down, for two lanes": (f"{DOWN} if (t % 4 < 2) y[t] = v;", [[0, 1, 2, 3], [1, 3, 2, 2], [], []], False),
+    "xor, with one step twice": (
+        f"{XOR.replace('v, by', 'v, 1')} y[t] = v;",
+        [[0, 1] * 2] * 2 + [[2, 3] * 2] * 2,
+        False,
+    ),
+}
 
 
 def interpreted(op, x):
@@ -94,6 +107,20 @@ def test_an_idiom(make_library, name):
 
     x = torch.randn(3, 8)
     assert_close(interpreted(op, x), reference(x))
+
+
+@pytest.mark.parametrize("name", SHUFFLES)
+def test_shuffles_become_a_reduction_only_where_they_are_one(make_library, name):
+    kernel, sums, is_reduction = SHUFFLES[name]
+    code = FILE.replace("KERNEL", f"float v = x[t]; {kernel}").replace("HOST", "row<<<n, 8>>>(p, q, m);")
+
+    @make_library(code=code).loop("out = f(x);")
+    def op(x: Matrix) -> Matrix: ...
+
+    x = torch.randn(3, 8)
+    want = torch.stack([x.view(3, 2, 4)[..., lanes].sum(2) for lanes in sums], 2)
+    assert_close(interpreted(op, x), want.view_as(x))
+    assert any(loop.carried for loop in program(op).loops()) == is_reduction
 
 
 STEPS = """for (int t = 0; t < m; ++t) {

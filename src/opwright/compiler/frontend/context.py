@@ -86,6 +86,7 @@ class Context(abc.ABC):
         self.launch: Launch | None = None
         self.barriers: set[For] = set()
         self.thread_loops: set[For] = set()  # of the kernels that have barriers
+        self.exchanges: set[Buffer] = set()  # through which shuffles pass
         self.results: dict[str, Buffer] = {}
         self.allocations: dict[Hashable, list[tuple[Value, bool]]] = {}  # of tensors: the branches that they are in
         self.adoptions: dict[Hashable, Adoption] = {}  # that the next pass may make

@@ -128,7 +128,9 @@ def exchange(context: Context, node: Node, element: CppType) -> Pointer:
     """A new array with an element for each thread of the block, in whole warps."""
     launch, emit = _current(context, "a warp's shuffle or vote"), context.emit
     warps = emit("div", emit("add", context.objects.size(launch.indices["blockDim"]), constant(31)), constant(32))
-    return Pointer.to(_allocate(context, context.state.key(node), "warp", element, [emit("mul", warps, constant(32))]))
+    memory = _allocate(context, context.state.key(node), "warp", element, [emit("mul", warps, constant(32))])
+    context.exchanges.update(memory.buffers.values())
+    return Pointer.to(memory)
 
 
 def _allocate(context: Context, origin: Hashable, name: str, element: CppType, shape: Sequence[Value]) -> Memory:

@@ -18,7 +18,7 @@ from opwright.compiler.frontend.syntax import Node, Source
 from opwright.compiler.frontend.types import type_of
 from opwright.compiler.frontend.values import Memory, Operand, Place, Refusal
 from opwright.compiler.ir import BOOL, INT, REAL, Buffer, Procedure, Role, Type, Value
-from opwright.compiler.recover import barriers, recovery
+from opwright.compiler.recover import barriers, recovery, shuffles
 from opwright.compiler.recover.proofs import Prover
 from opwright.errors import DeclarationError
 
@@ -59,8 +59,8 @@ def read(declaration: Declaration) -> Procedure:
         sys.setrecursionlimit(limit + 12 * MAX_NESTING)
         try:
             reader, procedure = _read_with_any_files(declaration)
-            marks = recovery.Marks(reader.objects.views, reader.barriers, reader.thread_loops)
-            procedure = recovery.recover(procedure, marks, reader.state.prover)
+            marks = shuffles.Cooperation(reader.thread_loops, reader.barriers, reader.exchanges)
+            procedure = recovery.recover(procedure, reader.objects.views, marks, reader.state.prover)
         except barriers.UnevenArray as error:
             problem = f"the array {error} lives across a barrier, so all threads must give it one size"
             raise DeclarationError(f"{body.file}:{body.line}: {problem}.") from None
@@ -181,7 +181,8 @@ class _Reader(Context):
         return place
 
     def _enter(self, node: Node) -> None:
-        self.locate(node)
+        if node.kind not in ("UNEXPOSED_EXPR", "PAREN_EXPR"):  # asking where a node is takes time
+            self.locate(node)
         self._steps += 1
         self._nesting += 1
         if self._steps > MAX_STEPS or self.builder.size > 6 * MAX_OPERATIONS:

@@ -68,7 +68,8 @@ def library() -> Any:
     ):
         function = getattr(lib, f"clang_{name}")
         function.argtypes, function.restype = [argument], result
-    lib.clang_getFileLocation.argtypes = [cindex.SourceLocation, *[ctypes.c_void_p] * 4]
+    for function in (lib.clang_getFileLocation, lib.clang_getExpansionLocation):
+        function.argtypes = [cindex.SourceLocation, *[ctypes.c_void_p] * 4]
     return lib
 
 
@@ -79,10 +80,12 @@ def _index() -> Any:
     return index
 
 
-def _position(location: Any) -> Position:
-    line = ctypes.c_uint()
-    library().clang_getFileLocation(location, None, ctypes.byref(line), None, None)
-    return Position(location.file.name if location.file else "", line.value, location.offset)
+def _collect(child: Any, parent: Any, found: list[Any]) -> int:
+    found.append(child)
+    return 1  # go on to its sibling
+
+
+_COLLECT = cindex.callbacks["cursor_visit"](_collect)  # the package makes one for each call, which is slow
 
 
 class Tree:
@@ -95,12 +98,13 @@ class Tree:
         except cindex.TranslationUnitLoadError:
             raise DeclarationError(f"clang does not accept the flags {' '.join(flags)}.") from None
         self._nodes: dict[tuple[Any, ...], Node] = {}
+        self._names: dict[int | None, str] = {None: ""}  # of the files, by their handles
         self.types: dict[int, Any] = {}  # for types.py
         self.errors = [
             Diagnostic(
                 each.spelling,
                 each.severity == each.Fatal,
-                [_position(part.location) for part in (each, *each.children)],
+                [self.position(part.location) for part in (each, *each.children)],
                 [note.spelling for note in each.children],
             )
             for each in self.unit.diagnostics
@@ -120,6 +124,14 @@ class Tree:
         is_declaration = library().clang_isDeclaration(cindex.CursorKind.from_id(kind)) if kind > 300 else kind < 40
         key = (kind, data[0]) if is_declaration else (kind, data[1]) if 100 <= kind < 300 else (kind, *data)
         return self._nodes.get(key) or self._nodes.setdefault(key, Node(self, cursor))
+
+    def position(self, location: Any) -> Position:
+        file, line, offset = ctypes.c_void_p(), ctypes.c_uint(), ctypes.c_uint()
+        library().clang_getFileLocation(location, None, ctypes.byref(line), None, None)
+        library().clang_getExpansionLocation(location, ctypes.byref(file), None, None, ctypes.byref(offset))
+        if file.value not in self._names:
+            self._names[file.value] = location.file.name
+        return Position(self._names[file.value], line.value, offset.value)
 
     def definition_at(self, file: str, offset: int) -> Node | None:
         location = cindex.SourceLocation.from_offset(self.unit, self.unit.get_file(file), offset)
@@ -158,7 +170,9 @@ class Node:
 
     @functools.cached_property
     def children(self) -> list[Node]:
-        return self._nodes(self.cursor.get_children())
+        found: list[Any] = []
+        library().clang_visitChildren(self.cursor, _COLLECT, found)
+        return self._nodes(found)
 
     @functools.cached_property
     def operands(self) -> list[Node]:
@@ -225,12 +239,12 @@ class Node:
 
     @functools.cached_property
     def position(self) -> Position:
-        return _position(self.cursor.location)
+        return self.tree.position(self.cursor.location)
 
     @functools.cached_property
     def extent(self) -> tuple[Position, Position]:
         extent = self.cursor.extent
-        return _position(extent.start), _position(extent.end)
+        return self.tree.position(extent.start), self.tree.position(extent.end)
 
     @property
     def token(self) -> int:

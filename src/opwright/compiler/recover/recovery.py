@@ -2,29 +2,35 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Set
-from typing import NamedTuple
+from collections.abc import Callable, Mapping
 
 from opwright.compiler import dead_code
-from opwright.compiler.ir import For, Procedure
-from opwright.compiler.recover import axes, barriers, conditions, digits, grids, guards, inductions, regions, rows
+from opwright.compiler.ir import Procedure
+from opwright.compiler.recover import (
+    axes,
+    barriers,
+    conditions,
+    digits,
+    grids,
+    guards,
+    inductions,
+    regions,
+    rows,
+    shuffles,
+)
 from opwright.compiler.recover.proofs import Prover
 
 _MAX_ROUNDS = 12
 
 
-class Marks(NamedTuple):
-    """What the reader knows beyond the procedure."""
-
-    views: Mapping[str, axes.FlatView]  # by the name of the flat buffer
-    barriers: Set[For]  # empty loops, which stand for them
-    thread_loops: Set[For]  # of the kernels that have barriers
-
-
-def recover(procedure: Procedure, marks: Marks, prover: Prover) -> Procedure:
-    if procedure.items and not marks.views and not any(loop.is_parallel for loop in procedure.loops()):
+def recover(
+    procedure: Procedure, views: Mapping[str, axes.FlatView], marks: shuffles.Cooperation, prover: Prover
+) -> Procedure:
+    """`views` are by the name of the flat buffer."""
+    if procedure.items and not views and not any(loop.is_parallel for loop in procedure.loops()):
         return _with_rows(procedure, prover)
     if marks.barriers:
+        procedure, marks = shuffles.combine(procedure, marks)
         procedure = barriers.split(procedure, marks.thread_loops, marks.barriers)
     procedure = dead_code.remove(procedure)
     for step, simplifies in (
@@ -32,9 +38,10 @@ def recover(procedure: Procedure, marks: Marks, prover: Prover) -> Procedure:
         (grids.merge, False),
         (guards.narrow, True),
         (digits.split, True),
+        (guards.narrow, True),
     ):
         procedure = _repeat(step, procedure, prover, simplifies)
-    procedure = _with_rows(dead_code.remove(axes.restore(procedure, marks.views, prover)), prover)
+    procedure = _with_rows(dead_code.remove(axes.restore(procedure, views, prover)), prover)
     procedure = dead_code.remove(guards.lift(conditions.simplify(procedure, prover), prover))
     return regions.find(procedure, prover)
 
