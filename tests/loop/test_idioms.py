@@ -10,6 +10,7 @@ from torch.testing import assert_close
 
 from opwright.compiler import interpreter, ir, verify
 from opwright.compiler.lower import bounds
+from opwright.compiler.recover import shuffles
 
 Matrix = Annotated[Tensor, "n m"]
 
@@ -110,7 +111,15 @@ def test_an_idiom(make_library, name):
 
 
 @pytest.mark.parametrize("name", SHUFFLES)
-def test_shuffles_become_a_reduction_only_where_they_are_one(make_library, name):
+def test_shuffles_become_a_reduction_only_where_they_are_one(make_library, monkeypatch, name):
+    changes, combine = [], shuffles.combine
+
+    def watched(procedure, marks):
+        result = combine(procedure, marks)
+        changes.append(result[0] is not procedure)
+        return result
+
+    monkeypatch.setattr(shuffles, "combine", watched)
     kernel, sums, is_reduction = SHUFFLES[name]
     code = FILE.replace("KERNEL", f"float v = x[t]; {kernel}").replace("HOST", "row<<<n, 8>>>(p, q, m);")
 
@@ -120,7 +129,7 @@ def test_shuffles_become_a_reduction_only_where_they_are_one(make_library, name)
     x = torch.randn(3, 8)
     want = torch.stack([x.view(3, 2, 4)[..., lanes].sum(2) for lanes in sums], 2)
     assert_close(interpreted(op, x), want.view_as(x))
-    assert any(loop.carried for loop in program(op).loops()) == is_reduction
+    assert all(changes) == is_reduction
 
 
 STEPS = """for (int t = 0; t < m; ++t) {
