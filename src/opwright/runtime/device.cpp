@@ -13,7 +13,9 @@ Tensor sum_to(Tensor& whole, Sizes sizes) {
   for (int64_t axis = 0; axis < sizes.rank; ++axis) check(torch_list_push_back(list, sizes[axis]), "make a list");
   uint64_t stack[] = {whole.release(), reinterpret_cast<uint64_t>(list)};
   check(torch_call_dispatcher("aten::sum_to_size", "", stack, torch_version), "sum a gradient");
-  return Tensor(reinterpret_cast<AtenTensorOpaque*>(stack[0]));
+  Tensor sum(reinterpret_cast<AtenTensorOpaque*>(stack[0]));
+  sum.inspect("a gradient", false);
+  return sum;
 }
 
 // One pass over the inputs. It computes some of the outputs: those that are summed along its axis, and any others.
