@@ -85,10 +85,10 @@ def test_the_example_against_the_backward_that_it_replaces():
 def test_nvcc_compiles_every_forward_and_backward():
     """As one file, so that nvcc reads its headers once."""
     try:
-        nvcc.find()
+        flags = ["-Ofc=max"] if nvcc.find().version >= (12, 9) else []  # optimises less, and takes half the time
     except ow.BuildError as error:
         pytest.skip(str(error))
-    ops = {name: declared(name, cuda_cflags=["-Xptxas=-O0"])[0] for name in CASES if not is_missing(name)}
+    ops = {name: declared(name, cuda_cflags=flags)[0] for name in CASES if not is_missing(name)}
     recipes = [op._built.recipe(op._spec, "cuda", torch.float32) for op in ops.values()]
     unit = dataclasses.replace(recipes[0].units[0], parts=tuple(p for each in recipes for p in each.units[0].parts))
     library = building.build(dataclasses.replace(recipes[0], units=(unit,), cuda_archs=("9.0",))).path.read_bytes()
