@@ -345,7 +345,7 @@ def as_large_calls(monkeypatch):
         "lower.long_sums._PLAIN_ADDITIONS",
         "schedule.packing._REUSE",
         "schedule.choose._LONG_LOOP",
-        "schedule.choose._BORDERED",
+        "schedule.plans._BORDERED",
     ):
         monkeypatch.setattr(f"opwright.compiler.{limit}", 1)
     monkeypatch.setattr("opwright.compiler.schedule.partial_sums._REPEATS", 0)

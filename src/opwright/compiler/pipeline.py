@@ -105,13 +105,9 @@ def read(declaration: reader.Declaration) -> Procedure:
 
 def normalise(procedure: Procedure) -> Procedure:
     """The steps that do not depend on a call."""
-    procedure = _run(
-        procedure, dead_code.remove, updates.recognise, results.enforce, segments.mark, rotations.replace, peeling.peel
-    )
-    procedure = _run(procedure, online_sums.split, dead_code.remove)
-    return _run(
-        _simplify(procedure), flags.decide_ties, stabilisers.detach, dead_code.remove, extremes.track, dead_code.remove
-    )
+    procedure = _run(procedure, dead_code.remove, updates.recognise, results.enforce, segments.mark)
+    procedure = _simplify(_run(procedure, rotations.replace, peeling.peel, online_sums.split, dead_code.remove))
+    return _run(procedure, flags.decide_ties, stabilisers.detach, dead_code.remove, extremes.track, dead_code.remove)
 
 
 def _simplify(procedure: Procedure) -> Procedure:

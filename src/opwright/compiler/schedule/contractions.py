@@ -14,7 +14,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from opwright.compiler import dependence, ir, ranges, reductions
+from opwright.compiler import dependence, ir, ranges, reductions, sizes
 from opwright.compiler.copier import Copier
 from opwright.compiler.ir import (
     REAL,
@@ -66,6 +66,14 @@ def find(rows: For, lanes: Lanes) -> list[Term]:
                 )
                 found += list(filter(None, matches))[:1]
     return found
+
+
+def find_large(rows: For, lanes: Lanes, known: sizes.Sizes) -> list[Term]:
+    """The same, if the matrices are large enough to gain from it."""
+    if known.estimate(rows.count) <= sizes.SHORT or not any(isinstance(each, For) for each in rows.body.statements):
+        return []
+    terms = find(rows, lanes)
+    return terms if any(known.estimate(term.columns.count) > sizes.SHORT for term in terms) else []
 
 
 def _products(value: Value, uses: dict[Value, int]) -> Iterator[Value]:
