@@ -23,7 +23,6 @@ def explained(lib, body, over=None, x=X, **options):
 SOFTMAX = """
 T top = -INFINITY, total = 0;
 for (int j = 0; j < m; ++j) top = max(top, x(i, j));
-{}
 for (int j = 0; j < m; ++j) total += out(i, j) = exp(x(i, j) - top);
 for (int j = 0; j < m; ++j) out(i, j) /= total;
 """
@@ -33,8 +32,11 @@ EACH = "for (int j = 0; j < m; ++j) "
 @pytest.mark.parametrize(
     ("slow", "advice", "quick"),
     [
-        (SOFTMAX.format(""), "write top = detach(top);", SOFTMAX.format("top = detach(top);")),
-        (EACH + "out(index(i), j) = x(i, j);", "write += instead", EACH + "out(index(i), j) += x(i, j);"),
+        (
+            EACH + "out(index((i + j) % n), j) = x(i, j);",
+            "write += instead",
+            EACH + "out(index((i + j) % n), j) += x(i, j);",
+        ),
         (
             EACH + "{ double v = x(i, j); out(i, j) = sin(v); }",
             "computes in double",
@@ -85,10 +87,11 @@ def test_lines_tapes_memory_and_checks(lib):
 def test_an_input_that_is_copied(lib):
     x = torch.empty(1024, 4096, device="meta").T
     assert "x is copied in each call" in explained(lib, "row(i) = x(i, 0);", x=x)
+    assert "x is copied in each call" not in explained(lib, "row(i) = x(i, 0);", x=x.contiguous())
 
 
 def test_cuda_needs_no_gpu(lib):
-    text = explained(lib, SOFTMAX.format(""), device="cuda")
+    text = explained(lib, SOFTMAX, device="cuda")
     assert "on CUDA" in text
     assert "threads for each i" in text
     with pytest.raises(ValueError, match='device must be "cpu" or "cuda"'):

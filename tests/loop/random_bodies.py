@@ -341,6 +341,7 @@ def as_large_calls(monkeypatch):
         "sizes._LARGE_CALL",
         "derivatives.checkpoints._LONG_TAPE",
         "derivatives.checkpoints._HUGE_TAPE",
+        "lower.lookups._REPEATS",
         "lower.tables._REPEATS",
         "lower.long_sums._PLAIN_ADDITIONS",
         "schedule.packing._REUSE",

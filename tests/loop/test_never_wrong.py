@@ -327,6 +327,10 @@ def test_a_tape_has_only_the_lanes_that_are_in_use():
 
 def test_ctrl_c_stops_a_body_that_never_ends():
     script = """
+    import signal
+
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job starts with it ignored
+
     @lib.loop("T v = x(i); while (v != 1) v *= 0.5; out(i) = v;", over={"i": "n"})
     def op(x: Annotated[torch.Tensor, "n"]) -> Annotated[torch.Tensor, "n"]: ...
 

@@ -27,6 +27,7 @@ from opwright.compiler.lower import (  # fmt: skip
     claims,
     fusion,
     long_sums,
+    lookups,
     memory,
     polling,
     promotion,
@@ -172,6 +173,7 @@ def lower(procedure: Procedure, options: Options, known: Sizes, has_short_rows: 
     return _run(
         procedure,
         *([] if options.careful else [segments.assume_sorted]),
+        *([_with(lookups.precompute, known=known), dead_code.remove] if options.target.on_cpu else []),
         bounds.insert_checks,
         promotion.promote,
         *([] if options.target.on_cpu else [single_writes.merge_points]),

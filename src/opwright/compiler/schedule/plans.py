@@ -53,7 +53,9 @@ class Planner:
 
         shapes = [array.shape for array in analysis.arrays if not _is_scan_tape(array)]
         private = sizes.total(map(sizes.volume, (*shapes, *(row.shape for row in cached))))  # for each lane
-        width = self._width(analysis, count, private, is_narrow=is_bent or (bool(terms) and count < sizes.USUAL))
+        merges = stencils.find(analysis)
+        most = 1 if is_bent or (terms and count < sizes.USUAL) else _MAX_REGISTERS // 2 if merges else _MAX_REGISTERS
+        width = self._width(analysis, count, private, most)
         multiplied = {term.target for term in terms}
         sums = partial_sums.find(analysis, width * (_MAX_COPIES if nest else 1), self.sizes)
         by_lane = {step: sites for step, sites in sums if multiplied.isdisjoint(site.statement for site in sites)}
@@ -79,7 +81,7 @@ class Planner:
         steps += [CacheRows(loop.label, name) for name in dict.fromkeys(row.tensor.name for row in cached)]
         steps += [Contract(loop.label, each.label) for each in products]
         steps.append(self._vectorise(loop, width, is_peeled)._replace(splits_borders=is_bent))
-        return Option(total, [*steps, *by_lane, *stencils.find(analysis)])
+        return Option(total, [*steps, *by_lane, *merges])
 
     def _layouts(self, analysis: lanes.Lanes) -> tuple[list[rows.Row], list[tuple[Pack, list[ir.Site]]]]:
         """A tensor is packed if it has no rows to cache, or if each would be cached often and used little."""
@@ -119,17 +121,16 @@ class Planner:
             total *= self.sizes.estimate(count)
         return total
 
-    def _width(self, analysis: lanes.Lanes, count: int, private: Value, is_narrow: bool) -> int:
-        """As many registers as the count fills, and as leave the code and the lanes' arrays small."""
+    def _width(self, analysis: lanes.Lanes, count: int, private: Value, most: int) -> int:
+        """Up to `most` registers: as many as the count fills, and as leave the code and the lanes' arrays small."""
         loop, one = analysis.loop, self.register
         if count < one:
             return min(one, max(4, 1 << (count - 1).bit_length())) if loop.count and loop.count.number else one
         size = sum(_code_size(each, analysis) for each in ir.walk(loop))
         is_only_axis = len(self._launched.get(loop, ())) == 1  # leave two tasks
-        is_trivial = (
-            size <= _TRIVIAL_CODE and not loop.carried and not any(isinstance(s, For) for s in ir.walk(loop)[1:])
-        )
-        registers = _MAX_REGISTERS if not (is_narrow or is_trivial) else 1
+        is_copy = not any(isinstance(each, For) or getattr(each, "combine", "") for each in ir.walk(loop)[1:])
+        is_trivial = size <= _TRIVIAL_CODE and is_copy and not loop.carried
+        registers = 1 if is_trivial else most
         while registers > 1 and (
             registers * one * (1 + is_only_axis) > count
             or registers * size > _MAX_VECTOR_CODE

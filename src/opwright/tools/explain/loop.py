@@ -10,7 +10,7 @@ from torch import Tensor
 from opwright.builder.toolchain import isa
 from opwright.codegen.loop import reading, variants
 from opwright.compiler import dependence, ir
-from opwright.compiler.ir import DOUBLE, Action, Check, For, Procedure, Role, Store, Value
+from opwright.compiler.ir import DOUBLE, Action, Check, For, Procedure, Role, Value
 from opwright.declare import demand, shapes
 from opwright.declare.forms.loop import Loop
 from opwright.declare.spec import Spec, dtype_name
@@ -18,7 +18,7 @@ from opwright.program.sources import find_position
 from opwright.register.forms import rules
 from opwright.tools.explain import cpu, cuda
 from opwright.tools.explain.memory import Memory
-from opwright.tools.explain.report import Report, buffer_name, line, loop_name, variable
+from opwright.tools.explain.report import Report, buffer_name, line, loop_name
 
 if TYPE_CHECKING:
     from opwright.operator import Operator
@@ -72,9 +72,9 @@ def _recomputation(report: Report, spec: Spec, backward: Procedure) -> None:
 def _checks(report: Report, procedure: Procedure) -> None:
     """Those in innermost loops. The others cost next to nothing."""
     found = False
-    for loop in procedure.loops():
-        inside = ir.walk(*loop.body.statements)
-        for each in () if any(isinstance(other, For) for other in inside) else inside:
+    innermost = [loop for loop in procedure.loops() if not any(isinstance(each, For) for each in ir.walk(loop)[1:])]
+    for loop in innermost:
+        for each in ir.walk(loop):
             if isinstance(each, Check) and each.message:
                 text, found = "".join(part if isinstance(part, str) else "…" for part in each.message), True
                 subject = text.partition(" is out of range for ")[2].partition(", whose")[0]
@@ -82,6 +82,8 @@ def _checks(report: Report, procedure: Procedure) -> None:
     for claim in (each for each in procedure.statements() if isinstance(each, Action) and each.op == "claim"):
         name, found = buffer_name(claim.buffers[0]).removesuffix("_owners"), True
         report.say("Checks", f"{line(claim.place)}: that no other item uses this element of {name}.")
+        if not any(claim in ir.walk(loop) for loop in innermost):
+            continue
         report.advise(
             f"Each access to {name} is checked against those of other items, since its index depends on data. If the "
             f"body assigns each element once and never reads it, write += instead: {name} starts at zero, and needs "
@@ -103,14 +105,6 @@ def _habits(report: Report, procedure: Procedure, is_double: bool) -> None:
             f"{line(first.place)} computes in double, which is at least twice as slow as float. Declare its variables "
             "as T: long sums stay accurate without double."
         )
-    saved = {each.value for each in statements if isinstance(each, Store) and each.buffer.role is Role.OUTPUT}
-    for loop in procedure.loops():
-        for extreme in (each.follows for each in loop.carried if each.reduction == "last" and each.result in saved):
-            name = variable(extreme.value.name) if extreme else ""
-            report.advise(
-                f"{line(loop.place)} also finds where {name} lies, for the sake of its gradient. If {name} only keeps "
-                f"exp from overflowing, as in a softmax, write {name} = detach({name}); after the loop."
-            )
 
 
 def _layouts(report: Report, spec: Spec, args: Sequence[Any]) -> None:
