@@ -29,7 +29,7 @@ def precompute(procedure: Procedure, known: Sizes) -> Procedure:
 
 
 def _fixed(scan: For, row: For) -> list[Value]:
-    """The gathered integers and bools of the inner loop that are the same in each step, and that something else uses."""
+    """The gathered integers and bools of the inner loop that no step changes, and that something else uses."""
     if not row.count or not row.is_counted or scan.body.contains(row.count):
         return []
     fixed, gathered, others = {row.index}, set[Value](), list[ir.Statement]()
