@@ -180,7 +180,7 @@ def changed(**fields):
 @pytest.mark.parametrize(
     ("damage", "message"),
     [
-        (changed(format=2, opwright="9.0", operators=None), "format 2, from opwright 9.0.*Upgrade opwright"),
+        (changed(format=99, opwright="9.0", operators=None), "format 99, from opwright 9.0.*Upgrade opwright"),
         (changed(format="1"), "damaged"),
         (changed(format=0), "damaged"),
         (changed(operators=[]), "damaged"),
