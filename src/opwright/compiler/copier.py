@@ -162,6 +162,13 @@ class Copier:
         self.block(source.body)
 
 
+def duplicate(procedure: Procedure) -> Procedure:
+    """A copy that has its own tensors, since passes mark those in place."""
+    copier = Copier(procedure)
+    copier.buffers = {tensor: dataclasses.replace(tensor) for tensor in procedure.tensors}
+    return copier.run()
+
+
 class Shadowing(Copier):
     """Computes a second value beside some of the source's, such as a tangent, and takes it through loops and branches.
 

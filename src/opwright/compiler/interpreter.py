@@ -92,7 +92,8 @@ def _run_team(threads: Sequence[Thread]) -> None:
         if not waits:
             return
         assert len(waits) == len(threads) and len({op for op, _ in waits}) == 1, "a team's threads have diverged"
-        answer = _fold(waits[0][0], [term for _, term in waits]) if waits[0][0] else waits[0][1]
+        op, terms = waits[0][0], [term for _, term in waits]
+        answer = terms if op == "shuffle" else _fold(op, terms) if op else terms[0]
 
 
 def _fold(op: str, terms: Sequence[Any]) -> Any:
@@ -188,6 +189,8 @@ class _Machine:
             match statement:
                 case Value(op="team_reduce"):
                     self.values[statement] = yield statement.attribute, self[statement.args[0]]
+                case Value(op="team_shuffle", args=(own, rank)):
+                    self.values[statement] = (yield "shuffle", self[own])[self[rank]]
                 case Value():
                     self.values[statement] = self.compute(statement)
                 case ir.Store(buffer, _, value) if buffer in self.task.get("across_lanes", ()) and self[value] == 0:

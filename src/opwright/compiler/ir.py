@@ -6,7 +6,7 @@ docs/compiler.md shows it as text. Vectors, masks and launches appear only once 
 from __future__ import annotations
 
 import enum
-from collections.abc import Container
+from collections.abc import Callable, Container
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -258,12 +258,17 @@ class For:
     place: str = ""
     label: str = ""  # by which a schedule names it
     launch: Launch | None = None
-    origin: str = ""  # "reversed" in a backward; "made" if it is none of the author's, as a copy is
+    origin: str = ""  # "reversed" in a backward; "made" if it is none of the author's, as a copy is; or "threads"
     is_unrolled: bool | None = None  # whether the C++ compiler is to write it out; None leaves that to it
 
     @property
     def is_counted(self) -> bool:
         return self.count is not None and self.proceed is None
+
+    @property
+    def is_over_threads(self) -> bool:
+        """Whether it stands for the threads of a block, in the form that `Launched` has."""
+        return self.origin == "threads"
 
 
 Statement = Value | Store | Allocate | Grow | Check | Action | If | For
@@ -278,6 +283,7 @@ class Procedure:
     tensors: list[Buffer]  # inputs, outputs and scratch, in the order of the signature
     has_short_offsets: bool = False  # within each tensor, they fit 32 bits
     short: Container[Value] = ()  # the integers that do
+    as_launched: Callable[[], Launched] | None = None  # of a body that launches a kernel with barriers, as it is read
 
     def with_role(self, role: Role) -> list[Buffer]:
         return [tensor for tensor in self.tensors if tensor.role is role]
@@ -288,6 +294,14 @@ class Procedure:
 
     def loops(self) -> list[For]:
         return [each for each in self.statements() if isinstance(each, For)]
+
+
+class Launched(NamedTuple):
+    """A second form of a body, in which kernels with barriers keep their blocks and threads."""
+
+    procedure: Procedure
+    assigned: frozenset[str]  # the results of which it assigns every element
+    decides_by_sums: bool  # see recover/decisions.py
 
 
 _invariants: dict[tuple[Any, ...], Value] = {}

@@ -218,6 +218,8 @@ OPERATIONS: dict[str, Operation] = {
     # The threads of a team, on CUDA. All of them must reach a reduction, and all get the same result.
     "team_rank": Operation("I>I", "task.rank", None),
     "team_turns": Operation("I>I", "plan.turns", None),  # the team's size if results must not depend on timing, or 1
+    # The value that the thread of this rank has. All of a team take part, and each names one of its own warp.
+    "team_shuffle": Operation("AI>A", "task.shuffle({}, {})", None, cost=2, is_pinned=True),
     "team_reduce": Operation("A>A", "task.reduce({}, {combiner})", None, cost=8, is_pinned=True),
 }
 # fmt: on

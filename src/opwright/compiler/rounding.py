@@ -20,12 +20,12 @@ _STRIPES, _LONG_STRIPES, _LONG = 16, 64, 256  # lanes of a sum; lanes of a sum w
 
 
 def fix(procedure: Procedure) -> Procedure:
-    decisive = [value for each in procedure.statements() for value in _decisive(each) if value.type.is_float]
-    exact = dependence.origins(procedure.body, decisive, lambda value: value.type.is_float)
+    values = [value for each in procedure.statements() for value in decisive(each) if value.type.is_float]
+    exact = dependence.origins(procedure.body, values, lambda value: value.type.is_float)
     return long_sums.compensate_running(_Fix(procedure, exact).run(), only_ordered=True) if exact else procedure
 
 
-def _decisive(statement: ir.Statement) -> tuple[Value, ...]:
+def decisive(statement: ir.Statement) -> tuple[Value, ...]:
     """The values at which a small change makes a large one."""
     if isinstance(statement, Store):
         return (statement.value,) if statement.combine in reductions.EXTREMES else ()

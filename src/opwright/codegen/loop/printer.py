@@ -108,7 +108,8 @@ class Printer:
 
     def expression(self, value: Value) -> str:
         if value.op != "load":
-            is_of_task = OPERATIONS[value.op].spelling.startswith(("task.", "plan.")) and value.op != "team_reduce"
+            row = OPERATIONS[value.op]
+            is_of_task = row.spelling.startswith(("task.", "plan.")) and not row.is_pinned
             return operations.expression(value, ["" if is_of_task else self[arg] for arg in value.args])
         type = TYPES[value.type]
         if value.lanes:

@@ -8,9 +8,8 @@ from typing import Any
 
 import torch
 
-from opwright.compiler import batching, ir, pipeline
+from opwright.compiler import batching, copier, ir, pipeline
 from opwright.compiler.builder import Builder
-from opwright.compiler.copier import Copier
 from opwright.compiler.frontend import reader
 from opwright.compiler.frontend.intrinsics import Choice
 from opwright.compiler.frontend.reader import Declaration, Name, Seed
@@ -45,9 +44,8 @@ def read(spec: Spec, body: Text, helpers: Sequence[Text], t_is_float: bool = Tru
     try:
         procedure = _kept.get(key) or reader.read(_declaration(spec, body, helpers, t_is_float))
         _kept[key] = procedure
-        copier = Copier(procedure)
-        copier.buffers = {tensor: dataclasses.replace(tensor) for tensor in procedure.tensors}
-        return pipeline.normalise(copier.run())
+        normal = pipeline.normalise(copier.duplicate(procedure))
+        return dataclasses.replace(normal, as_launched=procedure.as_launched)
     except DeclarationError as error:
         raise DeclarationError(f"{spec.qualified_name}: {error}") from None
 

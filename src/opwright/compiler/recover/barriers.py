@@ -28,14 +28,15 @@ class UnevenArray(Exception):
     """An array that lives across a barrier has a size that differs between threads."""
 
 
-def split(procedure: Procedure, thread_loops: Set[For], barriers: Set[For]) -> Procedure:
-    return _Split(procedure, thread_loops, barriers).run()
+def split(procedure: Procedure, thread_loops: Set[For], barriers: Set[For], origin: str = "") -> Procedure:
+    """The new loops over threads get this `origin`."""
+    return _Split(procedure, thread_loops, barriers, origin).run()
 
 
 class _Split(Copier):
-    def __init__(self, source: Procedure, thread_loops: Set[For], barriers: Set[For]) -> None:
+    def __init__(self, source: Procedure, thread_loops: Set[For], barriers: Set[For], origin: str) -> None:
         super().__init__(source)
-        self._thread_loops, self._barriers = thread_loops, barriers
+        self._thread_loops, self._barriers, self._origin = thread_loops, barriers, origin
         self._uses = dependence.use_counts(*source.body.statements)
         self._sites = ir.sites(source.body)
         self._kept: dict[Value, Buffer] = {}  # the values that live across a barrier, for each thread
@@ -163,7 +164,7 @@ class _Split(Copier):
     def _each_thread(self, mask: Mask) -> Iterator[None]:
         with contextlib.ExitStack() as stack:
             loop = stack.enter_context(self.builder.loop(self.optional(self._kernel.count), "thread"))
-            loop.is_parallel = self._kernel.is_parallel
+            loop.is_parallel, loop.origin = self._kernel.is_parallel, self._origin
             self._thread = self.values[self._kernel.index] = loop.index
             self._known = {self._kernel.index}
             for condition in mask:
@@ -219,6 +220,7 @@ class _Split(Copier):
             inner = [*mask, lambda: builder.load(running, [self._thread])]
             self._region(source.body.statements, inner, [*last, (running, proceeds)])
             with builder.loop(running.shape[0], "thread") as threads:
+                threads.origin = self._origin
                 found = builder.carry(threads, FALSE, "any_running")
                 found.next = builder.emit("or", found.value, builder.load(running, [threads.index]))
             loop.proceed = found.result

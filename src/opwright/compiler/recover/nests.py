@@ -25,7 +25,7 @@ def sole(block: Block) -> For | If | None:
 
 
 def is_plain(loop: For) -> bool:
-    return loop.is_counted and not loop.carried
+    return loop.is_counted and not loop.carried and not loop.is_over_threads
 
 
 def chain(block: Block) -> Iterator[For | If]:

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Mapping
 
-from opwright.compiler import dead_code
-from opwright.compiler.ir import Procedure
+from opwright.compiler import dead_code, ir
+from opwright.compiler.ir import Launched, Procedure
 from opwright.compiler.recover import (
     axes,
     barriers,
     conditions,
+    coverage,
+    decisions,
     digits,
     grids,
     guards,
@@ -29,9 +32,29 @@ def recover(
     """`views` are by the name of the flat buffer."""
     if procedure.items and not views and not any(loop.is_parallel for loop in procedure.loops()):
         return _with_rows(procedure, prover)
-    if marks.barriers:
-        procedure, marks = shuffles.combine(procedure, marks)
-        procedure = barriers.split(procedure, marks.thread_loops, marks.barriers)
+    if not marks.barriers:
+        return _recover_loops(procedure, views, prover)
+    combined, left = shuffles.combine(procedure, marks)
+    recovered = _recover_loops(barriers.split(combined, left.thread_loops, left.barriers), views, prover)
+    recovered.as_launched = functools.cache(functools.partial(_as_launched, procedure, views, marks, prover))
+    return recovered
+
+
+def _as_launched(
+    procedure: Procedure, views: Mapping[str, axes.FlatView], marks: shuffles.Cooperation, prover: Prover
+) -> Launched:
+    def recover_stores(stores: Procedure) -> Procedure:
+        return _recover_loops(_repeat(digits.split, dead_code.remove(stores), prover, True), views, prover)
+
+    kernels = {loop for loop in marks.thread_loops if not marks.barriers.isdisjoint(ir.walk(loop))}
+    return Launched(
+        _recover_loops(barriers.split(procedure, kernels, marks.barriers, "threads"), views, prover),
+        coverage.assigned(procedure, kernels, recover_stores),
+        decisions.depend_on_sums(procedure, marks),
+    )
+
+
+def _recover_loops(procedure: Procedure, views: Mapping[str, axes.FlatView], prover: Prover) -> Procedure:
     procedure = dead_code.remove(procedure)
     for step, simplifies in (
         (inductions.replace, False),

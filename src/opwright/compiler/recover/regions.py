@@ -20,7 +20,7 @@ MAX_ITEMS = 8
 def find(procedure: Procedure, prover: Prover) -> Procedure:
     nest = [] if procedure.items else _outer_nest(procedure)
     for loop in procedure.loops():
-        loop.is_parallel = loop.is_parallel and _spreads(loop, prover)
+        loop.is_parallel = loop.is_parallel and (loop.is_over_threads or _spreads(loop, prover))
     return _Items(procedure, nest).run() if nest else procedure
 
 

@@ -76,6 +76,15 @@ def is_on_host(value: Value | None, loops: Sequence[For]) -> bool:
     )
 
 
+def _only_checks_on_host(statement: Statement, loops: Sequence[For]) -> bool:
+    """Whether it is a check of shapes, or a branch around such."""
+    return all(
+        (isinstance(each, ir.Check) or (isinstance(each, If) and not each.results))
+        and all(is_on_host(value, loops) for value in ir.operands(each))
+        for each in ir.walk(statement)
+    )
+
+
 def _nest(outermost: For, labels: Sequence[str]) -> list[For]:
     nest = [outermost]
     while len(nest) < len(labels):
@@ -242,6 +251,10 @@ class _CudaLaunches(_Launches):
             is_repeatable = isinstance(statement, Value) and all(b.role is Role.INPUT for b in ir.buffers(statement))
             if isinstance(statement, ir.Allocate) or (isinstance(statement, Value) and is_on_host(statement, loops)):
                 self.statement(statement)
+            elif not waiting and _only_checks_on_host(statement, loops):
+                self._host_loops = None  # so that a branch's block is copied as it is
+                self.statement(statement)
+                self._host_loops = loops
             elif isinstance(statement, Value) and is_repeatable and not waiting:
                 self._repeated.append(statement)
             elif any(getattr(each, "label", "") in self.steps for each in ir.walk(statement)):

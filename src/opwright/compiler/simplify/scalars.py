@@ -71,8 +71,14 @@ def _is_replaceable(array: Buffer, sites: list[ir.Site]) -> bool:
     shape = [size.number for size in array.shape]
     if not array.is_local or None in shape or math.prod(shape) > _MAX_ELEMENTS:
         return False
+    if any(loop.is_over_threads for site in sites for loop in site.loops if _is_outside(array, loop)):
+        return False
     pairs = (pair for site in sites for pair in zip(site.index, shape, strict=True))
     return all(index.number is not None and 0 <= index.number < size for index, size in pairs)
+
+
+def _is_outside(array: Buffer, loop: For) -> bool:
+    return not any(isinstance(each, ir.Allocate) and each.buffer is array for each in ir.walk(loop))
 
 
 class _Scalars(Variables):

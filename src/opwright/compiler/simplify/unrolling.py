@@ -41,7 +41,7 @@ def _is_constant(loop: For) -> bool:
 
 def _bound(loop: For) -> int | None:
     """The most iterations that it can have, if it is short. Its count may depend on the index of an outer loop."""
-    if not loop.count or not loop.is_counted:
+    if not loop.count or not loop.is_counted or loop.is_over_threads:
         return None
     if loop.count.number is not None:
         return max(loop.count.number, 1) if loop.count.number <= _MAX_COUNT else None
@@ -72,7 +72,7 @@ class _Unroll(Copier):
 
     def statement(self, statement: ir.Statement) -> None:
         count = self[statement.count].number if isinstance(statement, For) and statement.count else None
-        if not isinstance(statement, For) or count is None or not statement.is_counted:
+        if not isinstance(statement, For) or count is None or not statement.is_counted or statement.is_over_threads:
             return super().statement(statement)
         size, before = 0 if statement in self._forced else _size(statement), self._grown
         if count > 1 and (size > _MAX_STATEMENTS or before + size > _MAX_GROWTH):

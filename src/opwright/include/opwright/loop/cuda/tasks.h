@@ -80,6 +80,14 @@ struct Task {
     }
   }
 
+  // The value of the team's thread `source`, which is in this warp.
+  template <class E>
+  __device__ static E shuffle(E own, int source) {
+    using S = std::conditional_t<std::is_same_v<E, bool>, int, E>;
+    constexpr int width = Team::threads < warp_threads ? Team::threads : warp_threads;
+    return E(__shfl_sync(mask(), S(own), source, width));
+  }
+
   // Combines one value from each thread of the team, in a fixed order. All of them get the same bits.
   template <class E, class Combine>
   __device__ E reduce(E own, Combine combine) const {
