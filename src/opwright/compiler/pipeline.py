@@ -6,7 +6,7 @@ import functools
 from collections.abc import Callable, Collection, Sequence
 from typing import Any, NamedTuple, TypeVar
 
-from opwright.compiler import dead_code, ir, reductions, results, rounding, segments, sizes
+from opwright.compiler import copier, dead_code, ir, reductions, results, rounding, segments, sizes
 from opwright.compiler.derivatives import (
     checkpoints,
     extremes,
@@ -19,7 +19,7 @@ from opwright.compiler.derivatives import (
     stabilisers,
 )
 from opwright.compiler.frontend import reader
-from opwright.compiler.ir import Procedure, Role, Type
+from opwright.compiler.ir import Launched, Procedure, Role, Type
 from opwright.compiler.lower import (  # fmt: skip
     accumulation,
     bounds,
@@ -53,6 +53,7 @@ from opwright.compiler.schedule.choose import Target
 from opwright.compiler.schedule.cuda import checkpoints as cuda_checkpoints
 from opwright.compiler.schedule.cuda import choose as choose_for_cuda
 from opwright.compiler.schedule.cuda import (
+    blocks,
     copies,
     gathers,
     integers,
@@ -67,6 +68,7 @@ from opwright.compiler.schedule.cuda import steps as cuda_steps
 from opwright.compiler.schedule.steps import Schedule
 from opwright.compiler.simplify import hoisting, online_sums, peeling, rotations, scalars, unrolling, updates
 from opwright.compiler.sizes import Sizes
+from opwright.errors import DeclarationError
 
 Observer = Callable[[str, Procedure], None]  # is shown each pass's name and result. It must not keep the result
 observer: Observer | None = None
@@ -168,7 +170,7 @@ def derive(procedure: Procedure, options: Options, known: Sizes) -> Procedure:
     return procedure
 
 
-def lower(procedure: Procedure, options: Options, known: Sizes, has_short_rows: bool = False) -> Procedure:
+def lower(procedure: Procedure, options: Options, known: Sizes, has_short_rows: bool = False, has_claims: bool = True) -> Procedure:
     """Afterwards its checks are explicit and its items are loops, so it can no longer be differentiated."""
     return _run(
         procedure,
@@ -181,7 +183,7 @@ def lower(procedure: Procedure, options: Options, known: Sizes, has_short_rows: 
         *([] if options.target.on_cpu else [single_writes.fill_skipped, _with(long_rows.tile, known=known)]),
         branches.flatten,
         *([long_sums.compensate_running] if options.target.on_cpu else []),  # a GPU may scan them in parallel
-        _with(claims.as_loops, is_forward=not options.path),
+        _with(claims.as_loops, is_forward=has_claims and not options.path),
         *(_with(each, known=known) for each in (tables.tabulate, unswitching.unswitch) if options.target.on_cpu),
         dead_code.remove,
         steps.label,
@@ -246,6 +248,23 @@ def apply_for_cuda(procedure: Procedure, schedule: cuda_steps.Schedule, known: S
         placement.place,
         _with(integers.shorten, steps=chosen(cuda_steps.ShortIntegers)),
     )
+
+
+def build_as_launched(recovered: Procedure, launched: Launched, saved: Collection[int], options: Options, known: Sizes) -> Compiled | None:
+    """The forward for CUDA, with the author's blocks and threads. None where those cannot be kept."""
+    try:
+        procedure = normalise(blocks.decide_sizes(copier.duplicate(launched.procedure), known))
+    except DeclarationError:  # only the other form can show that the blocks keep to the rule for results
+        return None
+    procedure = _run(procedure, _with(running_sums.widen, sizes=known), dead_code.remove, rounding.fix)
+    unread = saves.tensors(recovered, saves.marked(saves.mark(recovered, saved)), Role.OUTPUT)
+    procedure = _run(derive(procedure, options, known), _with(saves.write_zeros, saves=list(unread.values())))
+    lowered = lower(procedure, options, known, has_claims=bool(claims.needed(recovered)))
+    for tensor, sites in ir.sites(lowered.body).items():
+        is_only_assigned = tensor.role is Role.OUTPUT and all(site.is_store and not site.combine for site in sites)
+        tensor.is_covered |= is_only_assigned and tensor.name in launched.assigned
+    schedule = blocks.choose(lowered, options.target.lanes, 8 if options.narrow else 4, known)
+    return Compiled(lowered, schedule, apply_for_cuda(lowered, schedule, known)) if schedule else None
 
 
 def build(procedure: Procedure, options: Options, known: Sizes) -> Compiled:

@@ -55,16 +55,23 @@ def compile(
     form = (specs[0].origin or specs[0]).form
     assert isinstance(form, Loop)
     target = Target(True, _REGISTER_BYTES[level] // (8 if types.is_double else 4)) if level else Target(False, _WARP)
-    has_saves = demand is None or demand.has_saves
+    launched = procedure.as_launched() if procedure.as_launched and not target.on_cpu else None
+    if launched and launched.decides_by_sums:  # the derivatives would add in another order, and might decide otherwise
+        launched = None
+    saved = form.saved if demand is None or demand.has_saves else ()
     sizes = Sizes(None if not demand or demand.numbers is None else collections.defaultdict(int, demand.numbers))
-    special = pipeline.specialise(procedure, form.saved if has_saves else (), sizes)
+    # Saves are results of loops that the form as launched does not have, so its backward does without them.
+    special = pipeline.specialise(procedure, () if launched else saved, sizes)
     for spec in specs:
         for careful, wanted in _kinds(spec, demand, sizes.is_large, target.on_cpu):
             known = sizes.branched(
                 {("needed", each.name): each.name in wanted for each in spec.results} if wanted else None
             )
             options = pipeline.Options(target, spec.path, careful, types.narrow)
-            compiled = pipeline.build(special, options, known)
+            compiled = None
+            if launched and not spec.path:
+                compiled = pipeline.build_as_launched(procedure, launched, saved, options, known)
+            compiled = compiled or pipeline.build(special, options, known)
             yield Variant(spec, compiled, known.guards, retries.may_retry(compiled.procedure))
 
 

@@ -7,7 +7,7 @@ operation whose attribute is its number. Later passes may then change the loops,
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 
 from opwright.compiler import ir
 from opwright.compiler.copier import Copier
@@ -53,6 +53,16 @@ def marked(procedure: Procedure) -> dict[int, Type]:
 def tensors(procedure: Procedure, types: dict[int, Type], role: Role) -> dict[int, Buffer]:
     shape = tuple(item.attribute for item in procedure.items)
     return {each: Buffer(names.save(each), type, shape, role, like=names.save(each)) for each, type in types.items()}
+
+
+def write_zeros(procedure: Procedure, saves: Sequence[Buffer]) -> Procedure:
+    """For saves that nothing will read. The runtime would fill each in a launch of its own."""
+    copier = Copier(procedure)
+    copier.block(procedure.body)
+    own = [each for each in saves if each.shape == tuple(item.attribute for item in procedure.items)]
+    for save in own:
+        copier.builder.store(save, copier.items, ir.constant(0, save.type))
+    return copier.procedure([*procedure.tensors, *own])
 
 
 def write(procedure: Procedure) -> Procedure:

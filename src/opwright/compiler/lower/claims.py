@@ -13,13 +13,16 @@ from opwright.compiler.items import ItemLoops
 
 def as_loops(procedure: Procedure, is_forward: bool) -> Procedure:
     """Turns the items into loops, with claims where they are needed. A derivative relies on those of the forward."""
-    claimed = {
+    return _Claims(procedure, needed(procedure) if is_forward else {}).run() if procedure.items else procedure
+
+
+def needed(procedure: Procedure) -> dict[Buffer, list[Site]]:
+    return {
         buffer: sites
         for buffer, sites in ir.sites(procedure.body).items()
-        if is_forward and buffer.role is Role.OUTPUT and buffer.sharing in (Sharing.EXCLUSIVE, Sharing.MIXED)
+        if buffer.role is Role.OUTPUT and buffer.sharing in (Sharing.EXCLUSIVE, Sharing.MIXED)
         if not _is_constant(sites) and results.clashing(sites, procedure.items, buffer.sharing is Sharing.MIXED)
     }
-    return _Claims(procedure, claimed).run() if procedure.items else procedure
 
 
 def _is_constant(sites: list[Site]) -> bool:

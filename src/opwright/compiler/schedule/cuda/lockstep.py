@@ -43,7 +43,7 @@ class _Converge(Copier):
     def _is_collective(self, statement: Statement) -> bool:
         if isinstance(statement, Store):
             return statement.buffer in self._summed
-        return isinstance(statement, Value | Action) and statement.op in ("barrier", "team_reduce")
+        return isinstance(statement, Value | Action) and statement.op in ("barrier", "team_reduce", "team_shuffle")
 
     def statement(self, statement: Statement) -> None:
         builder, builder.place = self.builder, statement.place

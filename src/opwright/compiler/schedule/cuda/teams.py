@@ -28,7 +28,7 @@ from opwright.compiler.ir import (
 )
 from opwright.compiler.lower.memory import constant_size
 from opwright.compiler.schedule import lanes
-from opwright.compiler.schedule.cuda import barriers, conflicts, linear, lockstep, rows, sweeps
+from opwright.compiler.schedule.cuda import barriers, conflicts, linear, lockstep, registers, rows, sweeps
 from opwright.compiler.schedule.cuda.barriers import Touched
 from opwright.compiler.schedule.cuda.rows import Row
 from opwright.compiler.schedule.cuda.steps import Sweep, Team
@@ -62,6 +62,8 @@ class _Teams(sweeps.Sweeper):
         self._own_lane: set[Value | Buffer] = set()  # what differs between the tasks that run side by side
         self._private: set[Buffer] = set()  # arrays of which each thread has its own
         self._distributed: dict[Buffer, Row] = {}  # arrays of which each thread has a part
+        self._parts = registers.Parts(set(), {})
+        self._shuffled: dict[Value, Value] = {}  # what the loads among those parts gave
         self._pending = Touched()  # since the last barrier
         # A sweep's sum that goes on from that of the loop around it. The threads' parts are combined after that loop.
         self._continued: dict[Carried, Carried] = {}
@@ -105,13 +107,15 @@ class _Teams(sweeps.Sweeper):
         inside = ir.walk(source)
         swept = [each for each in inside if isinstance(each, For) and each in self._sweeps]
         whole = [row for loops in self._alike(swept) for row in rows.whole(source.body, loops, self.shared)]
+        self._parts = registers.find(source, [each for each in swept if each.is_over_threads], self.team)
+        whole = [row for row in whole if row.buffer not in self._parts.arrays]
         self._distributed = {row.buffer: row for row in whole if row.buffer not in self.shared}
         arrays = [each.buffer for each in inside if isinstance(each, ir.Allocate)]
         in_sweeps = barriers.touched(swept, ()).written
         made_in_sweeps = {each.buffer for each in ir.walk(*swept) if isinstance(each, ir.Allocate)}
         grown = {each.buffer for each in inside if isinstance(each, ir.Grow)}
         small = {a for a in arrays if (constant_size(a) or _MAX_COPIED + 1) <= _MAX_COPIED} - in_sweeps - grown
-        self._private = {*small, *made_in_sweeps, *(row.buffer for row in whole)}
+        self._private = {*small, *made_in_sweeps, *self._parts.arrays, *(row.buffer for row in whole)}
         if size := max((sweeps.map_size(self._groups(each)) for each in swept), default=0):
             self.maps = self.builder.allocate("maps", REAL, [ir.constant(size), ir.constant(self.team)], Role.ROW)
             self.maps.memory = "team"
@@ -222,6 +226,9 @@ class _Teams(sweeps.Sweeper):
     def allocate(self, buffer: Buffer) -> None:
         if row := self._distributed.get(buffer):
             return self._hold(row, Role.ARRAY if buffer.role is Role.ARRAY else Role.ROW)
+        if buffer in self._parts.arrays:
+            self.buffers[buffer] = dataclasses.replace(buffer, shape=(ONE, *buffer.shape[1:]))
+            return self.builder.append(ir.Allocate(self.buffers[buffer]))
         is_common = self.team > 1 and buffer not in self._private
         if is_common:
             self._access(Touched(written=frozenset([buffer])))
@@ -230,7 +237,17 @@ class _Teams(sweeps.Sweeper):
         self.buffers[buffer].is_atomic = buffer.name in self._scattered
         return None
 
+    def load(self, load: Value) -> Value:
+        if load.attribute not in self._parts.arrays:
+            return super().load(load)
+        index = ir.ZERO, *self.each(load.args[1:])
+        return self._shuffled.get(load) or self.builder.load(self.buffer(load.attribute), index)
+
     def store(self, store: Store) -> None:
+        if store.buffer in self._parts.arrays:
+            index = ir.ZERO, *self.each(store.index[1:])
+            self.builder.store(self.buffer(store.buffer), index, self[store.value], store.combine)
+            return None
         if self.in_progress or self.team == 1 or store.buffer in self._private:
             return super().store(store)
         self._access(Touched(by_first=frozenset([store.buffer])))
@@ -265,6 +282,7 @@ class _Teams(sweeps.Sweeper):
         step, groups = self._sweeps[source], self._groups(source)
         if not self.in_progress:
             self._access(barriers.touched([source], self._private))
+        self._shuffle(source)
         initials = dict(zip(source.carried, self.each(each.initial for each in source.carried), strict=True))
         reduced = [each for each in source.carried if each.reduction and step.threads > 1]
         starts = [lanes.start(each, value) if each in reduced else value for each, value in initials.items()]
@@ -280,6 +298,18 @@ class _Teams(sweeps.Sweeper):
         results.update(zip(final, totals, strict=True))
         self.values.update({each.result: value for each, value in results.items()})
         self.values[source.iterations] = self.term(self[source.count or ONE]).max(0).value
+
+    def _shuffle(self, loop: For) -> None:
+        """Comes before the loop, where all threads take part."""
+
+        def own(value: Value) -> Value:
+            if value is loop.index or value.is_invariant:
+                return self.rank.value if value is loop.index else value
+            return self.builder.emit(value.op, *map(own, value.args), type=value.type, attribute=value.attribute)
+
+        for load in self._parts.shuffles.get(loop, ()):
+            part = self.builder.load(self.buffer(load.attribute), [ir.ZERO])
+            self._shuffled[load] = self.builder.emit("team_shuffle", part, own(load.args[0]))
 
     def _feeding(self, loop: For, carried: Carried) -> list[Carried]:
         """The sum of a sweep inside the loop, if each iteration adds that and nothing else to this one."""

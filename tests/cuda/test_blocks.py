@@ -1,0 +1,103 @@
+"""On CUDA, the forward of a kernel with barriers keeps its author's blocks and threads."""
+
+from pathlib import Path
+from typing import Annotated
+
+import pytest
+import torch
+from loop import test_idioms
+from loop.extension_cases import CASES
+from torch import Tensor
+from torch.testing import assert_close
+
+import opwright as ow
+from opwright.compiler import interpreter
+from opwright.tools import traffic
+
+Matrix = Annotated[Tensor, "n m"]
+POINTERS = "x.data_ptr<float>(), out.data_ptr<float>()"
+lib = ow.Library("test_blocks", sources=[Path(__file__).with_name("blocks.cu")])
+
+
+@lib.loop(f"gram<<<dim3((n + 15) / 16, (n + 15) / 16), dim3(16, 16)>>>({POINTERS}, n, m);")
+def gram(x: Matrix) -> Annotated[Tensor, "n n"]:
+    return x @ x.T
+
+
+@lib.loop(f"squares<<<n, 128, 128 * sizeof(float)>>>({POINTERS}, m);")
+def squares(x: Matrix) -> Annotated[Tensor, "n"]:
+    return x.square().sum(1)
+
+
+# The inputs' shapes, and what the source gives for them: threads, steps, and the sectors that its warps ask for.
+KERNELS = {
+    "layer_norm": ([(64, 1024), (1024,)], 64 * 64, 3 * 16 + 4 * 5, 64 * 5 * 128),
+    "squares": ([(64, 1024)], 64 * 128, 8 + 7, 64 * (128 + 1)),
+    "gram": ([(64, 256)], 64 * 64, 256, 128 * (2 * 16 + 1) * 4),
+    "nearest": ([(2, 256, 3), (2, 512, 3)], 2 * 256, 64 * (2 + 8), 32 * (64 * (3 + 3 * 6) + 4)),
+    "log_sum_exp": ([(1024, 1024)], 1024 * 16, 2 * (64 + 4), 1024 * (2 * 128 + 1)),
+    "tiled_product": ([(64, 64), (64, 64)], 64 * 64, 64, 256 * (2 * 16 + 1) * 4),
+}
+QUICK = ("layer_norm", "gram")
+
+
+@pytest.mark.parametrize("name", [pytest.param(each, marks=[pytest.mark.slow] * (each not in QUICK)) for each in KERNELS])
+def test_the_counts_are_the_authors(name):
+    op, (shapes, threads, steps, sectors) = globals().get(name) or CASES[name][0](), KERNELS[name]
+    args = [torch.randn(shape) for shape in shapes]
+    counts = traffic.count(op, *args)["forward"]
+    assert (counts.launches, counts.atomics, counts.threads) == (1, 0, threads)
+    assert counts.steps <= 1.2 * steps and counts.requested <= 1.2 * sectors * traffic.SECTOR
+    for order in ("forward", "reverse", 3):
+        with ow.emulate_cuda(order=order):
+            found = op(*args)
+        assert_close(found, op.reference(*args), rtol=1e-4, atol=1e-4)
+
+
+def interpreted(op, x):
+    """Whether the forward for CUDA has the author's threads, and its result. What it does not assign is not a number."""
+    compiled = traffic.compiled(op, x)[0]
+    sizes = {("size", name): size for name, size in zip("nm", x.shape, strict=True)}
+    out = interpreter.run(compiled.procedure, sizes, {"x": x.flatten().tolist()})["out"]
+    return any(loop.is_over_threads for loop in compiled.unscheduled.loops()), x.new_tensor(out).view_as(x)
+
+
+def row_kernel(make_library, kernel, launch="n, 4"):
+    code = test_idioms.FILE.replace("KERNEL", kernel).replace("HOST", f"row<<<{launch}>>>(p, q, m);")
+
+    @make_library(code=code).loop("out = f(x);")
+    def op(x: Matrix) -> Matrix: ...
+
+    return op
+
+
+@pytest.mark.parametrize("name", test_idioms.ROWS)
+def test_an_idiom(make_library, name):
+    (kernel, reference), x = test_idioms.ROWS[name], torch.randn(3, 8)
+    assert_close(interpreted(row_kernel(make_library, kernel), x)[1], reference(x))
+
+
+SHARED = "__shared__ float s[8]; s[t] = x[t]; __syncthreads();"
+SUM = "float v = x[t]; for (int by = 2; by; by /= 2) v += __shfl_xor_sync(~0u, v, by, 4);"
+
+
+@pytest.mark.parametrize(
+    ("kernel", "launch", "is_kept"),
+    [
+        (f"{SUM} y[t] = v;", "n, 4", True),
+        (f"{SUM} y[t] = v > 0 ? v : x[t];", "n, 4", False),
+        (f"{SHARED} y[t] = s[5 - t] > 0 ? s[t] : 1;", "n, 6", True),
+        (f"{SHARED} y[t] = s[t + 1];", "n, 4", True),
+        (f"{SHARED} if (t % 2) y[t] = s[7 - t];", "n, 8", True),
+        (f"{SHARED} if (s[0] > 0) y[t] = s[7 - t];", "n, 8", True),
+        (f"if (t > 2) return; {SHARED} y[t] = s[2 - t];", "n, 8", True),
+        (f"{SHARED} y[t] = s[7 - t];", "n - 1, 8", True),
+        (f"{SHARED} atomicAdd(y + t / 2, s[7 - t]);", "n, 8", True),
+        (f"{SHARED} y[t] = s[m - 1 - t];", "n, m", False),
+    ],
+)
+def test_it_agrees_with_the_recovered_form(make_library, kernel, launch, is_kept):
+    op, x = row_kernel(make_library, kernel, launch), torch.randn(5, 8)
+    has_threads, found = interpreted(op, x)
+    assert has_threads == is_kept
+    assert_close(found, test_idioms.interpreted(op, x))
