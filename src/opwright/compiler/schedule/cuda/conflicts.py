@@ -58,7 +58,9 @@ def of_nest(nest: Sequence[For]) -> Care | None:
         pairs = list(dependence.clashes(sites, nest[0].index, is_uniform))
         pairs += dependence.clashes(inner, nest[-1].index, dependence.uniform_in(nest[-1])) if inner else ()
         if all(loop.is_parallel for loop in nest):  # the author promises that nothing else clashes
-            pairs = [(a, b) for a, b in pairs if a.combine and b.combine and buffer.sharing is not ir.Sharing.EXCLUSIVE]
+            # What is exclusive to a block is still shared by its threads.
+            is_shared = buffer.sharing is not ir.Sharing.EXCLUSIVE or nest[0].is_over_threads
+            pairs = [(a, b) for a, b in pairs if a.combine and b.combine and is_shared]
         found[buffer] = pairs
     return _care(nest, found)
 
