@@ -51,6 +51,8 @@ def _step(index: Value, loop: For) -> int | None:
 
 
 def is_backwards(loop: For) -> bool:
+    if loop.is_over_threads:  # the index is the thread's rank
+        return False
     indices = (value for sites in ir.sites(loop.body).values() for site in sites for value in site.index)
     return next((step for value in indices if (step := _step(value, loop))), 1) < 0
 
