@@ -16,7 +16,7 @@ from opwright.tools import traffic
 
 Matrix = Annotated[Tensor, "n m"]
 POINTERS = "x.data_ptr<float>(), out.data_ptr<float>()"
-lib = ow.Library("test_blocks", sources=[Path(__file__).with_name("blocks.cu")])
+lib = ow.Library("test_blocks", sources=[Path(__file__).with_name("blocks.cu")], cflags=["-O0"])
 
 
 @lib.loop(f"gram<<<dim3((n + 15) / 16, (n + 15) / 16), dim3(16, 16)>>>({POINTERS}, n, m);")
@@ -41,11 +41,14 @@ KERNELS = {
 QUICK = ("layer_norm", "gram")
 
 
-@pytest.mark.parametrize("name", [pytest.param(each, marks=[pytest.mark.slow] * (each not in QUICK)) for each in KERNELS])
+@pytest.mark.parametrize(
+    "name", [pytest.param(each, marks=[pytest.mark.slow] * (each not in QUICK)) for each in KERNELS]
+)
 def test_the_counts_are_the_authors(name):
-    op, (shapes, threads, steps, sectors) = globals().get(name) or CASES[name][0](), KERNELS[name]
+    op, (shapes, threads, steps, sectors) = globals().get(name) or CASES[name][0](cflags=["-O0"]), KERNELS[name]
     args = [torch.randn(shape) for shape in shapes]
-    counts = traffic.count(op, *args)["forward"]
+    with ow.emulate_cuda():
+        counts = traffic.count(op, *args)["forward"]
     assert (counts.launches, counts.atomics, counts.threads) == (1, 0, threads)
     assert counts.steps <= 1.2 * steps and counts.requested <= 1.2 * sectors * traffic.SECTOR
     for order in ("forward", "reverse", 3):
@@ -55,7 +58,7 @@ def test_the_counts_are_the_authors(name):
 
 
 def interpreted(op, x):
-    """Whether the forward for CUDA has the author's threads, and its result. What it does not assign is not a number."""
+    """Whether the forward for CUDA has the author's threads, and its result."""
     compiled = traffic.compiled(op, x)[0]
     sizes = {("size", name): size for name, size in zip("nm", x.shape, strict=True)}
     out = interpreter.run(compiled.procedure, sizes, {"x": x.flatten().tolist()})["out"]
@@ -101,3 +104,10 @@ def test_it_agrees_with_the_recovered_form(make_library, kernel, launch, is_kept
     has_threads, found = interpreted(op, x)
     assert has_threads == is_kept
     assert_close(found, test_idioms.interpreted(op, x))
+
+
+def test_threads_add_atomically_to_what_their_block_has_assigned(make_library):
+    op = row_kernel(make_library, "if (t == 0) y[0] = 1; __syncthreads(); atomicAdd(y + (x[t] > 0), x[t]);")
+    x = torch.randn(5, 8)
+    assert any(getattr(step, "scattered", ()) == ("out",) for step in traffic.compiled(op, x)[0].schedule)
+    assert_close(interpreted(op, x)[1], test_idioms.interpreted(op, x))

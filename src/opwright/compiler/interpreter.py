@@ -189,8 +189,8 @@ class _Machine:
             match statement:
                 case Value(op="team_reduce"):
                     self.values[statement] = yield statement.attribute, self[statement.args[0]]
-                case Value(op="team_shuffle", args=(own, rank)):
-                    self.values[statement] = (yield "shuffle", self[own])[self[rank]]
+                case Value(op="team_shuffle", args=(given, rank)):
+                    self.values[statement] = (yield "shuffle", self[given])[self[rank]]
                 case Value():
                     self.values[statement] = self.compute(statement)
                 case ir.Store(buffer, _, value) if buffer in self.task.get("across_lanes", ()) and self[value] == 0:

@@ -50,8 +50,6 @@ from opwright.compiler.schedule import (
     vectorise,
 )
 from opwright.compiler.schedule.choose import Target
-from opwright.compiler.schedule.cuda import checkpoints as cuda_checkpoints
-from opwright.compiler.schedule.cuda import choose as choose_for_cuda
 from opwright.compiler.schedule.cuda import (
     blocks,
     copies,
@@ -64,6 +62,8 @@ from opwright.compiler.schedule.cuda import (
     teams,
     wavefronts,
 )
+from opwright.compiler.schedule.cuda import checkpoints as cuda_checkpoints
+from opwright.compiler.schedule.cuda import choose as choose_for_cuda
 from opwright.compiler.schedule.cuda import steps as cuda_steps
 from opwright.compiler.schedule.steps import Schedule
 from opwright.compiler.simplify import hoisting, online_sums, peeling, rotations, scalars, unrolling, updates
@@ -170,7 +170,9 @@ def derive(procedure: Procedure, options: Options, known: Sizes) -> Procedure:
     return procedure
 
 
-def lower(procedure: Procedure, options: Options, known: Sizes, has_short_rows: bool = False, has_claims: bool = True) -> Procedure:
+def lower(
+    procedure: Procedure, options: Options, known: Sizes, has_short_rows: bool = False, has_claims: bool = True
+) -> Procedure:
     """Afterwards its checks are explicit and its items are loops, so it can no longer be differentiated."""
     return _run(
         procedure,
@@ -250,13 +252,17 @@ def apply_for_cuda(procedure: Procedure, schedule: cuda_steps.Schedule, known: S
     )
 
 
-def build_as_launched(recovered: Procedure, launched: Launched, saved: Collection[int], options: Options, known: Sizes) -> Compiled | None:
+def build_as_launched(
+    recovered: Procedure, launched: Launched, saved: Collection[int], options: Options, known: Sizes
+) -> Compiled | None:
     """The forward for CUDA, with the author's blocks and threads. None where those cannot be kept."""
     try:
         procedure = normalise(blocks.decide_sizes(copier.duplicate(launched.procedure), known))
     except DeclarationError:  # only the other form can show that the blocks keep to the rule for results
         return None
-    procedure = _run(procedure, _with(running_sums.widen, sizes=known), dead_code.remove, rounding.fix)
+    procedure = _run(
+        procedure, hoisting.hoist_inputs, _with(running_sums.widen, sizes=known), dead_code.remove, rounding.fix
+    )
     unread = saves.tensors(recovered, saves.marked(saves.mark(recovered, saved)), Role.OUTPUT)
     procedure = _run(derive(procedure, options, known), _with(saves.write_zeros, saves=list(unread.values())))
     lowered = lower(procedure, options, known, has_claims=bool(claims.needed(recovered)))

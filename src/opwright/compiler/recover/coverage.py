@@ -5,11 +5,12 @@ A launch that is reduced to its stores into one result has no barriers left, and
 
 from __future__ import annotations
 
-from collections.abc import Callable, Set
+import dataclasses
+from collections.abc import Callable, Iterator, Set
 
 from opwright.compiler import dead_code, dependence, ir
 from opwright.compiler.copier import Copier
-from opwright.compiler.ir import ZERO, Buffer, Check, For, Procedure, Role, Statement, Store, Value
+from opwright.compiler.ir import ZERO, Buffer, Check, For, Procedure, Role, Site, Statement, Store, Value
 
 
 def assigned(procedure: Procedure, kernels: Set[For], recover: Callable[[Procedure], Procedure]) -> frozenset[str]:
@@ -21,13 +22,42 @@ def assigned(procedure: Procedure, kernels: Set[For], recover: Callable[[Procedu
         loaded = (each.attribute for each in stores.statements() if isinstance(each, Value) and each.op == "load")
         if all(buffer.role is Role.INPUT for buffer in loaded):
             nest = recover(stores)
-            sites = (site for found in ir.sites(nest.body).values() for site in found if site.is_store)
-            names |= {site.buffer.name for site in sites if dependence.covers(site, nest.items)}
+            written = ((buffer, sites) for buffer, sites in ir.sites(nest.body).items() if buffer.role is Role.OUTPUT)
+            names |= {
+                buffer.name
+                for buffer, sites in written
+                if any(dependence.covers(_unguarded(site), nest.items) for site in (*sites, *_whole_structs(sites)))
+            }
     return frozenset(names)
 
 
+def _unguarded(site: Site) -> Site:
+    """Without the branches that skip it only if its tensor is empty."""
+    tests = [ir.invariant("lt", ir.BOOL, (ZERO, size)) for size in site.buffer.unmerged or site.buffer.shape]
+    around = (
+        each
+        for each in site.around
+        if not (isinstance(each, ir.If) and each.condition in tests and not each.otherwise.statements)
+    )
+    return dataclasses.replace(site, around=tuple(around))
+
+
+def _whole_structs(sites: list[Site]) -> Iterator[Site]:
+    """Stores to each element of a short last axis, such as those of a float3, as one store without that axis."""
+    buffer = sites[0].buffer
+    size = buffer.shape[-1].number if buffer.shape else None
+    for site in sites if size and size <= len(sites) else ():
+        fields = {
+            each.index[-1].number for each in sites if (each.around, each.index[:-1]) == (site.around, site.index[:-1])
+        }
+        if fields == set(range(size or 0)):
+            yield dataclasses.replace(
+                site, buffer=dataclasses.replace(buffer, shape=buffer.shape[:-1]), index=site.index[:-1]
+            )
+
+
 class _Stores(Copier):
-    """Assigns zero wherever the source assigns to `result`. Where all threads assign alike, the first stands for all."""
+    """Assigns zero wherever the source assigns to `result`. Where threads assign alike, the first stands for all."""
 
     def __init__(self, source: Procedure, kernels: Set[For], result: Buffer) -> None:
         super().__init__(source)
