@@ -9,7 +9,7 @@ from pathlib import Path
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "examples"))
 
 import elementwise
-import kernels
+import kernel_examples
 import loop_operators
 import loop_peers
 import overhead
@@ -28,7 +28,7 @@ SECTIONS = {
     "layouts": elementwise.layouts,
     "branches": elementwise.branches,
     "bandwidth": elementwise.bandwidth,
-    "kernels": kernels.kernels,
+    "kernels": kernel_examples.kernels,
     "loops": loop_operators.speed,
     "workloads": workload_report.targets,
     "pointers": pointers.pointers,

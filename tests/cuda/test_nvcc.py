@@ -217,7 +217,11 @@ def test_a_body_is_not_fused(lib, toolkit):
     @lib.elementwise("return x * x - y * y;")
     def op(x: Tensor, y: Tensor) -> Tensor: ...
 
-    assert not re.search(r"\b(fma\.rn|mul)\.f32", ptx_of(op, torch.float32))
+    for kernel in ptx_of(op, torch.float32).split(".entry"):
+        # A derivative finds out whether it is finite by adding its product with zero.
+        zeros = {"0f00000000", *re.findall(r"mov\.f32\s+(%f\d+), 0f00000000", kernel)}
+        assert all(zeros & set(factors) for factors in re.findall(r"fma\.rn\.f32\s+\S+ (\S+), (\S+),", kernel))
+        assert not re.search(r"\bmul\.f32", kernel)
 
 
 @pytest.mark.slow
