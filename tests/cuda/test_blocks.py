@@ -1,5 +1,8 @@
 """On CUDA, the forward of a kernel with barriers keeps its author's blocks and threads."""
 
+import functools
+import math
+import random
 from pathlib import Path
 from typing import Annotated
 
@@ -111,3 +114,55 @@ def test_threads_add_atomically_to_what_their_block_has_assigned(make_library):
     x = torch.randn(5, 8)
     assert any(getattr(step, "scattered", ()) == ("out",) for step in traffic.compiled(op, x)[0].schedule)
     assert_close(interpreted(op, x)[1], test_idioms.interpreted(op, x))
+
+
+def random_steps(generator, threads, depth=0):
+    """Statements of a kernel, each with what it does to `v` and `s`, which have a row for each block."""
+    t, k, width = torch.arange(threads), generator.randint(1, 3), generator.choice([4, 4, math.gcd(threads, 32)])
+    lane = t % width
+    sources = {
+        f"s[(t + {k}) % {threads}]": (t + k) % threads,
+        f"s[{threads - 1} - t]": threads - 1 - t,
+        "s[t ^ 1]": t ^ 1,
+        "s[t]": t,
+        f"s[{k}]": 0 * t + k,
+        f"__shfl_xor_sync(~0u, v, {k}, {width})": t ^ k,
+        f"__shfl_down_sync(~0u, v, {k}, {width})": t.add(k).where(lane + k < width, t),
+        f"__shfl_up_sync(~0u, v, {k}, {width})": t.sub(k).where(lane >= k, t),
+        f"__shfl_sync(~0u, v, {k}, {width})": t - lane + k,
+    }
+    test, mask = generator.choice([("true", t >= 0), (f"t < {k}", t < k), ("t % 3", t % 3 > 0)])
+    kind = generator.choice(["read", "read", "write", "add", *["loop", "branch"] * (depth < 2)])
+    if kind == "read":
+        read, source = generator.choice(list(sources.items()))
+        code = f"{{ const float w = {read}; if ({test}) v = 0.5f * v + sinf(w); }}"
+        return code, lambda v, s: ((0.5 * v + (s if read[0] == "s" else v)[:, source].sin()).where(mask, v), s)
+    if kind == "write":
+        return f"__syncthreads(); if ({test}) s[t] = v; __syncthreads();", lambda v, s: (v, v.where(mask, s))
+    if kind == "add":
+        code = f"__syncthreads(); if ({test}) atomicAdd(s + t / 4, v); __syncthreads();"
+        return code, lambda v, s: (v, s.index_add(1, t // 4, v * mask))
+    codes, steps = zip(*(random_steps(generator, threads, depth + 1) for _ in range(3)), strict=True)
+
+    def run(v, s):
+        counts = torch.arange(len(v))[:, None] % 2 + (kind == "loop")
+        for turn in range(2):
+            after = functools.reduce(lambda state, step: step(*state), steps, (v, s))
+            v, s = (new.where(turn < counts, old) for new, old in zip(after, (v, s), strict=True))
+        return v, s
+
+    head = "for (int r = 0; r <= blockIdx.x % 2; ++r)" if kind == "loop" else "if (blockIdx.x % 2)"
+    return f"{head} {{ {' '.join(codes)} }}", run
+
+
+@pytest.mark.parametrize("seed", [pytest.param(seed, marks=[pytest.mark.slow] * (seed > 3)) for seed in range(16)])
+def test_a_random_kernel_with_barriers_and_shuffles(make_library, seed):
+    generator = random.Random(seed)
+    threads = generator.choice([4, 12, 32, 64])
+    codes, steps = zip(*(random_steps(generator, threads) for _ in range(4)), strict=True)
+    start = f"__shared__ float s[{threads}]; float v = s[t] = x[t]; __syncthreads();"
+    op = row_kernel(make_library, f"{start} {' '.join(codes)} y[t] = v + s[t];", f"n, {threads}")
+    x = torch.randn(3, threads, dtype=torch.float64)
+    want = sum(functools.reduce(lambda state, step: step(*state), steps, (x, x)))
+    assert_close(test_idioms.interpreted(op, x), want, rtol=1e-5, atol=1e-5)
+    assert_close(interpreted(op, x.float())[1], want.float(), rtol=1e-5, atol=1e-5)
