@@ -86,6 +86,19 @@ def test_the_gradient_of_a_stencil(lib, built, length):
     assert "slide(" in built[-1] or length < 16
 
 
+@pytest.mark.parametrize(("up", "tasks"), [(0, "tasks over b, i"), (1, "tasks over b")])
+def test_items_that_add_to_their_neighbours_are_joined(lib, built, up, tasks):
+    Planes = Annotated[Tensor, "batch n m"]
+    body = f"out(b, i, j) = i >= {up} && j + 2 < m ? w(j) * x(b, i, j) * x(b, i - {up}, j + 2) : x(b, i, j);"
+
+    @lib.loop(body, over={"b": "batch", "i": "n", "j": "m"})
+    def op(x: Planes, w: Annotated[Tensor, "m"]) -> Planes:
+        return x * F.pad(w[:-2] * x[:, : x.shape[1] - up, 2:], (0, 2, up, 0), value=1)
+
+    agree(op, (70, 5, 37), (37,))
+    assert built[-1].startswith(f"{tasks}, sharing")
+
+
 def test_lanes_keep_their_own_sums_of_a_shared_gradient(lib, built):
     body = """
     T s = x(i);

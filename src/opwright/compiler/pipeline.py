@@ -29,6 +29,7 @@ from opwright.compiler.lower import (  # fmt: skip
     long_sums,
     lookups,
     memory,
+    neighbours,
     polling,
     promotion,
     retries,
@@ -177,6 +178,7 @@ def lower(
     return _run(
         procedure,
         *([] if options.careful else [segments.assume_sorted]),
+        *([_with(neighbours.join, known=known)] if options.target.on_cpu and options.path else []),
         *([_with(lookups.precompute, known=known), dead_code.remove] if options.target.on_cpu else []),
         bounds.insert_checks,
         promotion.promote,
