@@ -17,8 +17,9 @@ def draw_leads(axes, records):
         axes.bar(places, [record["lead"] for record in chosen], 0.4, color=colour, label=f"{size} elements")
     axes.set_xticks(range(len(chosen)), [record["operator"] for record in chosen], rotation=45, ha="right")
     axes.axhline(1, color="black", linewidth=0.8)
-    axes.set_title("Elementwise operators: the same", loc="left")
+    axes.set_title("Elementwise operators: against eager and torch.compile", loc="left")
     axes.set_ylabel("times as fast")
+    axes.margins(y=0.2)
     axes.legend(frameon=False, ncols=2)
 
 
@@ -31,7 +32,7 @@ def draw_loops(axes, leads):
     axes.set_yscale("log")
     axes.yaxis.set_major_formatter("{x:g}")
     axes.margins(x=0.01, y=0.1)
-    axes.set_title("Loop operators: forward plus backward, against the fastest of torch's ways", loc="left")
+    axes.set_title("Loop operators: forward plus backward, against the fastest rival in torch", loc="left")
     axes.set_ylabel("times as fast")
 
 
