@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 from opwright.compiler import numbers, ranges
 from opwright.compiler.ir import BOOL, DOUBLE, FALSE, INT, ONE, REAL, TRUE, ZERO, Type, Value, constant
@@ -140,3 +140,21 @@ def _convert(value: Value, type: Type) -> Value | None:
     if value.number is None or (value.type is REAL and numbers.to_float(value.number) != value.number):
         return None
     return constant(numbers.to_integer(value.number) if type is INT else value.number, type)
+
+
+def number_given(
+    value: Value, known: Mapping[Value, int | None], depth: float = math.inf, short_circuits: bool = False
+) -> int | None:
+    """What an integer or a bool comes to, or None if it depends on more than `known`, or is over `depth` levels deep.
+
+    With `short_circuits`, `0 & x` is 0 whatever x depends on.
+    """
+    if value in known or value.number is not None:
+        return known.get(value, value.number)
+    evaluate = OPERATIONS[value.op].evaluate if value.op in OPERATIONS else None
+    if evaluate is None or value.type.is_float or depth <= 0:
+        return None
+    args = [number_given(arg, known, depth - 1, short_circuits) for arg in value.args]
+    if short_circuits and value.op == "and" and 0 in args:
+        return 0
+    return None if None in args else evaluate(*args)

@@ -16,7 +16,6 @@ from typing import NamedTuple
 from opwright.compiler import folding, ir
 from opwright.compiler.copier import Copier
 from opwright.compiler.ir import ZERO, Block, Buffer, For, If, Procedure, Statement, Store, Value, constant
-from opwright.compiler.operations import OPERATIONS
 
 _COMBINES = ("add", "max", "min", "fmax", "fmin")
 _THREADS = range(1024)  # of a block, at most
@@ -49,13 +48,7 @@ def combine(procedure: Procedure, marks: Cooperation) -> tuple[Procedure, Cooper
 
 def _at(value: Value, thread: Value, number: int) -> int | None:
     """The value in this thread, if it depends on nothing else."""
-    if value is thread or value.number is not None:
-        return number if value is thread else value.number
-    evaluate = OPERATIONS[value.op].evaluate if value.op in OPERATIONS and not value.type.is_float else None
-    args = [_at(arg, thread, number) for arg in value.args] if evaluate else [None]
-    if value.op == "and" and 0 in args:
-        return 0
-    return evaluate(*args) if evaluate and None not in args else None
+    return folding.number_given(value, {thread: number}, short_circuits=True)
 
 
 class _Finder:

@@ -5,10 +5,9 @@
 
 from __future__ import annotations
 
-from opwright.compiler import dependence, ir
+from opwright.compiler import dependence, folding, ir
 from opwright.compiler.copier import Copier
 from opwright.compiler.ir import Carried, For, Procedure, Value
-from opwright.compiler.operations import OPERATIONS
 
 _MAX_PERIOD = 4
 Cycles = dict[Carried, list[Value]]  # the constants that each takes, in order
@@ -27,22 +26,12 @@ def _cycles(loop: For) -> Cycles:
         group = [each for value, each in candidates.items() if value in origins]
         states = [{each.value: each.initial.number for each in group}]
         while len(states) <= _MAX_PERIOD:
-            states.append({each.value: _evaluate(each.next, states[-1]) for each in group})
+            states.append({each.value: folding.number_given(each.next, states[-1], depth=9) for each in group})
             if None in states[-1].values() or states[-1] == states[0]:
                 break
         if states[-1] == states[0] and len(states) > 2:
             found[carried] = [ir.constant(state[carried.value], carried.value.type) for state in states[:-1]]
     return found
-
-
-def _evaluate(value: Value, state: dict[Value, int | None], depth: int = 0) -> int | None:
-    if value in state or value.number is not None:
-        return state.get(value, value.number)
-    function = OPERATIONS[value.op].evaluate if value.op in OPERATIONS else None
-    if function is None or value.type.is_float or depth > 8:
-        return None
-    args = [_evaluate(arg, state, depth + 1) for arg in value.args]
-    return None if None in args else function(*args)
 
 
 class _Replace(Copier):

@@ -8,9 +8,8 @@ from __future__ import annotations
 from collections.abc import Collection
 from typing import NamedTuple
 
-from opwright.compiler import ir
+from opwright.compiler import folding, ir
 from opwright.compiler.ir import Buffer, For, Site, Value
-from opwright.compiler.operations import OPERATIONS
 from opwright.compiler.schedule.cuda.cost import WARP
 
 
@@ -43,16 +42,7 @@ def find(launch: For, loops: Collection[For], team: int) -> Parts:
 
 def _stays_in_warp(site: Site, loop: For, team: int) -> bool:
     width = min(team, WARP)
-    sources = ((thread, _in_thread(site.index[0], loop.index, thread)) for thread in range(team))
+    sources = ((thread, folding.number_given(site.index[0], {loop.index: thread})) for thread in range(team))
     return len(site.index) == 1 and all(
         source is not None and source // width == thread // width for thread, source in sources
     )
-
-
-def _in_thread(value: Value, index: Value, thread: int) -> int | None:
-    """None if it depends on more than the thread."""
-    if value is index or value.number is not None:
-        return thread if value is index else value.number
-    evaluate = OPERATIONS[value.op].evaluate if value.op in OPERATIONS and not value.type.is_float else None
-    args = [_in_thread(arg, index, thread) for arg in value.args] if evaluate else [None]
-    return evaluate(*args) if evaluate and None not in args else None
